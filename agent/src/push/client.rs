@@ -1,0 +1,135 @@
+//! One HTTP request, and what its answer means for the batch.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use chrono::{DateTime, Utc};
+use gpuherd_protocol::{Batch, Receipt};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{StatusCode, Url};
+
+use crate::settings::Delivery;
+use crate::spool;
+
+/// Receipts and problem documents are a few hundred bytes.
+const REPLY_BYTES: u64 = 16 << 10;
+
+pub enum Outcome {
+    Delivered(Receipt),
+    /// The batch is at fault, and sending it again will not help.
+    Refused(String),
+    /// The server broke, perhaps on this batch alone.
+    Failed(String),
+    /// Nothing would get through now: the network, the database, the load or the token.
+    Unavailable {
+        reason: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+pub struct Client {
+    http: reqwest::blocking::Client,
+    url: String,
+    token: String,
+}
+
+impl Client {
+    pub fn new(delivery: &Delivery) -> Result<Self> {
+        let mut builder = reqwest::blocking::Client::builder()
+            .user_agent(concat!("gpuherd-agent/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(Duration::from_secs(60))
+            // A redirect could lead to plain HTTP, or to a sign-in page that answers 200.
+            .redirect(reqwest::redirect::Policy::none());
+        if is_loopback(&delivery.server) {
+            builder = builder.no_proxy();
+        }
+        let builder = delivery.trust.apply(builder, &delivery.server)?;
+        Ok(Self {
+            http: builder.build().context("cannot set up HTTPS")?,
+            url: format!("{}/api/v1/ingest", delivery.server.as_str().trim_end_matches('/')),
+            token: delivery.token.clone(),
+        })
+    }
+
+    pub fn send(&self, batch: &Batch) -> Outcome {
+        self.request(batch).unwrap_or_else(|error| {
+            let mut reason = format!("cannot reach the server: {error:#}");
+            if reason.contains("UnknownIssuer") {
+                reason += " (for a private authority, pass --ca-file or --ca-fingerprint)";
+            }
+            Outcome::Unavailable { reason, retry_after: None }
+        })
+    }
+
+    fn request(&self, batch: &Batch) -> Result<Outcome> {
+        let response = (self.http.post(&self.url).bearer_auth(&self.token))
+            .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_ENCODING, "zstd")
+            .body(spool::pack(batch)?)
+            .send()?;
+        let status = response.status();
+        let retry_after = (response.headers().get(RETRY_AFTER))
+            .and_then(|value| parse_retry_after(value.to_str().ok()?, Utc::now()));
+        let mut body = Vec::new();
+        response.take(REPLY_BYTES).read_to_end(&mut body)?;
+        Ok(interpret(status, retry_after, &body))
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
+fn interpret(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Outcome {
+    if status.is_success() {
+        return Outcome::Delivered(serde_json::from_slice(body).unwrap_or_default());
+    }
+    let problem: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let detail = problem["detail"].as_str();
+    let reason = format!("the server answered {status}: {}", detail.unwrap_or("no detail"));
+    match status.as_u16() {
+        413 | 422 => Outcome::Refused(reason),
+        // A bare 400 is more likely a proxy's, such as for plain HTTP on an HTTPS port.
+        400 if detail.is_some() => Outcome::Refused(reason),
+        400 | 500 if retry_after.is_none() => Outcome::Failed(reason),
+        _ => Outcome::Unavailable { reason, retry_after },
+    }
+}
+
+fn parse_retry_after(value: &str, now: DateTime<Utc>) -> Option<Duration> {
+    let from_date = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - now).to_std().ok();
+    value.trim().parse().ok().map(Duration::from_secs).or_else(from_date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_in_the_batch_gives_it_up() {
+        let refused = |status, body: &str| {
+            let outcome = interpret(StatusCode::from_u16(status).unwrap(), None, body.as_bytes());
+            matches!(outcome, Outcome::Refused(_))
+        };
+        let problem = r#"{"detail": "why"}"#;
+        assert!([400, 413, 422].iter().all(|&status| refused(status, problem)));
+        for status in [302, 401, 403, 404, 408, 415, 429, 500, 502, 503] {
+            assert!(!refused(status, problem), "{status}");
+        }
+        assert!(!refused(400, "<html>"));
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2026-12-25T10:00:00Z".parse().unwrap();
+        let seconds = |value| parse_retry_after(value, now).map(|wait| wait.as_secs());
+        assert_eq!(seconds("7"), Some(7));
+        assert_eq!(seconds("Fri, 25 Dec 2026 10:01:30 GMT"), Some(90));
+        assert_eq!(seconds("soon"), None);
+    }
+}

@@ -1,0 +1,232 @@
+//! The body of `POST /api/v1/ingest`, and its reply. Unknown fields are ignored, so agents and
+//! servers upgrade in either order.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::Readings;
+
+pub type Tags = BTreeMap<String, String>;
+
+/// Samples of one host, with everything that they refer to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(expecting = "a batch: an object with host, devices and samples")]
+pub struct Batch {
+    pub host: Host,
+    pub devices: Vec<Device>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<Workload>,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Host {
+    /// Stable, and unique in the organisation.
+    pub id: String,
+    pub name: String,
+    /// These apply to this batch's samples only.
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, String>))]
+    pub tags: Tags,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+}
+
+/// Something that keeps the agent from seeing all of its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = HostProblem))]
+pub struct Problem {
+    /// For programs, such as `no_driver`.
+    pub code: String,
+    /// For people: the cause and the fix.
+    pub message: String,
+}
+
+/// A physical GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Device {
+    pub uuid: String,
+    /// Its place on the host, which can change at a reboot.
+    pub index: u16,
+    pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_total_bytes: Option<u64>,
+    /// CUDA cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub core_count: Option<u32>,
+}
+
+/// Something that can hold a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Workload {
+    /// Unique in the cluster.
+    pub id: String,
+    /// Such as `pod`, `slurm_job`, `container` or `process`.
+    pub kind: String,
+    pub name: String,
+    /// Who it belongs to, such as `team` and `user`.
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, String>))]
+    pub tags: Tags,
+}
+
+/// The host during the `interval_seconds` that end at `time`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Sample {
+    /// In whole seconds; a fraction is cut off.
+    #[serde(deserialize_with = "rfc3339")]
+    pub time: DateTime<Utc>,
+    #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 300))]
+    pub interval_seconds: u32,
+    /// The host's own metrics.
+    #[serde(default, skip_serializing_if = "Readings::is_empty")]
+    pub metrics: Readings,
+    pub devices: Vec<DeviceSample>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct DeviceSample {
+    /// One of the batch's `devices`.
+    pub uuid: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    #[serde(default)]
+    pub metrics: Readings,
+    /// Names of those `metrics` that are estimates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub estimated: Vec<String>,
+    /// MIG slices. Where there are any, their holders count and the device's own do not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Slice {
+    pub id: String,
+    /// Its fraction of the device, by compute size.
+    pub share: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    #[serde(default)]
+    pub metrics: Readings,
+    /// Names of those `metrics` that are estimates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub estimated: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Holder {
+    /// A workload's id.
+    pub workload: String,
+    /// The fraction of the device that it booked, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    /// This holder's own memory and activity.
+    #[serde(default, skip_serializing_if = "Readings::is_empty")]
+    pub metrics: Readings,
+}
+
+/// What the server committed of a batch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Receipt {
+    pub accepted_samples: usize,
+    /// Samples whose host and time were already stored. The first copy stands.
+    pub duplicate_samples: usize,
+    /// Samples older than the retention period.
+    pub dropped_samples: usize,
+    /// Readings and holders' shares outside their valid range.
+    pub dropped_readings: usize,
+}
+
+/// chrono's own errors ("premature end of input") do not say what to send instead.
+fn rfc3339<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DateTime<Utc>, D::Error> {
+    let time = String::deserialize(deserializer).ok();
+    let time = time.and_then(|text| DateTime::parse_from_rfc3339(&text).ok());
+    time.map(|time| time.to_utc()).ok_or_else(|| {
+        serde::de::Error::custom("expected an RFC 3339 time such as \"2026-12-25T10:00:10Z\"")
+    })
+}
+
+impl Batch {
+    /// Takes over `other`'s samples if they would mean the same here. Otherwise hands it back.
+    #[must_use]
+    pub fn absorb(&mut self, other: Self) -> Option<Self> {
+        let known = |id: &str| self.workloads.iter().find(|workload| workload.id == id);
+        let mut new_workloads = Vec::new();
+        for workload in &other.workloads {
+            match known(&workload.id) {
+                Some(same) if same == workload => {}
+                Some(_) => return Some(other),
+                None => new_workloads.push(workload.clone()),
+            }
+        }
+        if self.host != other.host
+            || self.devices != other.devices
+            || self.samples.len() + other.samples.len() > crate::limits::SAMPLES
+            || self.workloads.len() + new_workloads.len() > crate::limits::WORKLOADS
+        {
+            return Some(other);
+        }
+        self.workloads.extend(new_workloads);
+        self.samples.extend(other.samples);
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch(team: &str) -> Batch {
+        let tags = Tags::from([("team".into(), team.into())]);
+        Batch {
+            workloads: vec![Workload { id: "job".into(), tags, ..Workload::default() }],
+            samples: vec![Sample::default()],
+            ..Batch::default()
+        }
+    }
+
+    #[test]
+    fn batches_that_agree_merge() {
+        let mut merged = batch("vision");
+        assert_eq!(merged.absorb(batch("vision")), None);
+        assert_eq!((merged.samples.len(), merged.workloads.len()), (2, 1));
+    }
+
+    #[test]
+    fn merging_never_moves_samples_to_other_tags() {
+        let mut merged = batch("vision");
+        assert!(merged.absorb(batch("speech")).is_some());
+        let mut retagged = batch("vision");
+        retagged.host.tags.insert("cluster".into(), "east".into());
+        assert!(merged.absorb(retagged).is_some());
+        assert_eq!(merged, batch("vision"));
+    }
+
+    #[test]
+    fn a_time_needs_an_offset_and_is_read_as_utc() {
+        let sample = |time| format!(r#"{{"time":{time},"interval_seconds":10,"devices":[]}}"#);
+        let read = |time| serde_json::from_str::<Sample>(&sample(time));
+        let time = read(r#""2026-12-25T11:00:10+01:00""#).unwrap().time;
+        assert_eq!(time.to_rfc3339(), "2026-12-25T10:00:10+00:00");
+        for bad in [r#""2026-12-25T10:00:10""#, "1798192810"] {
+            assert!(read(bad).unwrap_err().to_string().contains("RFC 3339"), "{bad}");
+        }
+    }
+}
