@@ -1,1 +1,22 @@
+//! The gpuherd service. `docs/architecture.md` follows the data from an agent to a page.
+//!
+//! The library exists for the binary, the tests and the benchmarks. It is not a stable interface.
 
+pub mod accounts;
+mod api;
+mod app;
+pub mod cli;
+pub mod clock;
+pub mod cost;
+pub mod database;
+pub mod demo;
+pub mod error;
+pub mod fleet;
+mod gate;
+pub mod ingest;
+mod json;
+mod parameters;
+pub mod service;
+pub mod telemetry;
+mod tls;
+mod web;

@@ -1,0 +1,108 @@
+-- Times here are Unix seconds. A bucket is named by its start, and holds start < time <= end.
+
+-- The latest state of each host.
+CREATE TABLE hosts (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    organisation_id integer NOT NULL REFERENCES organisations,
+    key text NOT NULL,
+    -- Hosts are rolled up together, 256 to a block.
+    block integer NOT NULL,
+    -- Null, like `description`, until a sample is committed.
+    last_sample_time bigint,
+    description jsonb,
+    interval_seconds integer NOT NULL DEFAULT 0,
+    device_ids bigint[] NOT NULL DEFAULT '{}',
+    -- When it reported GPUs. Each sample's range is stretched, so that only long gaps stay open.
+    reported int8multirange NOT NULL DEFAULT '{}',
+    UNIQUE (organisation_id, key)
+) WITH (fillfactor = 60);
+
+-- Three dictionaries. Tag sets and devices never change: new tags make a new row, so history keeps
+-- the owner of its time.
+
+CREATE TABLE tag_sets (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    organisation_id integer NOT NULL REFERENCES organisations,
+    digest bytea NOT NULL,
+    tags jsonb NOT NULL,
+    UNIQUE (organisation_id, digest)
+);
+
+CREATE TABLE devices (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    organisation_id integer NOT NULL REFERENCES organisations,
+    digest bytea NOT NULL,
+    host_id bigint NOT NULL REFERENCES hosts,
+    -- The host's tags, and the device's `model`.
+    tag_set_id bigint NOT NULL REFERENCES tag_sets,
+    uuid text NOT NULL,
+    index integer NOT NULL,
+    memory_total_bytes bigint,
+    core_count bigint,
+    UNIQUE (organisation_id, digest)
+);
+
+CREATE TABLE workloads (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    organisation_id integer NOT NULL REFERENCES organisations,
+    digest bytea NOT NULL,
+    -- Empty on a host with no cluster tag.
+    cluster text NOT NULL,
+    key text NOT NULL,
+    -- Null while holders have named the workload and no batch has described it.
+    kind text,
+    name text,
+    UNIQUE (organisation_id, cluster, key)
+);
+
+-- The log of accepted samples. The server makes and drops the partitions.
+CREATE TABLE samples (
+    organisation_id integer NOT NULL,
+    block integer NOT NULL,
+    time bigint NOT NULL,
+    host_id bigint NOT NULL,
+    interval_seconds integer NOT NULL,
+    payload bytea NOT NULL,
+    PRIMARY KEY (organisation_id, block, time, host_id)
+) PARTITION BY RANGE (time);
+
+CREATE TABLE rollups (
+    organisation_id integer NOT NULL,
+    -- The bucket's length in seconds.
+    level integer NOT NULL,
+    bucket bigint NOT NULL,
+    block integer NOT NULL,
+    -- Packed columns of keys and of time in each state.
+    core bytea NOT NULL,
+    -- The columns of metric_ids[i] lie in `metrics` between offsets [i] and [i + 1].
+    metric_ids integer[] NOT NULL,
+    metric_offsets integer[] NOT NULL,
+    metrics bytea NOT NULL,
+    PRIMARY KEY (organisation_id, level, bucket, block)
+) PARTITION BY RANGE (level, bucket);
+
+-- Already compressed, and this way `substring` fetches only the pages that it needs.
+ALTER TABLE rollups ALTER core SET STORAGE EXTERNAL, ALTER metrics SET STORAGE EXTERNAL;
+
+-- Buckets to rebuild. Marks repeat on purpose: with a unique key, a mark that was skipped as a
+-- duplicate could be cleared by a rebuild that cannot see its sample yet.
+CREATE TABLE dirty (
+    organisation_id integer NOT NULL,
+    block integer NOT NULL,
+    level integer NOT NULL,
+    bucket bigint NOT NULL,
+    -- One bit for each minute of a quarter-hour with new samples. Zero means that the finer rows
+    -- are built and this one is not.
+    minutes integer NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+CREATE INDEX ON dirty (organisation_id, block, level, bucket);
+
+-- Raising the retention must not let late samples in where their neighbours are gone: the rebuild
+-- would replace good rollups with partial ones.
+CREATE TABLE log_floor (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    dropped_before bigint NOT NULL
+);
+
+INSERT INTO log_floor (dropped_before) VALUES (0);

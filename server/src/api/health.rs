@@ -1,0 +1,21 @@
+use axum::extract::State;
+
+use super::problem::Problem;
+use crate::app::App;
+use crate::database;
+use crate::error::Error;
+
+/// Whether the process answers.
+#[utoipa::path(get, path = "/healthz", tag = "service", security(()),
+    responses((status = 200, description = "It does", body = String)))]
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the database answers too.
+#[utoipa::path(get, path = "/readyz", tag = "service", security(()),
+    responses((status = 200, description = "It does", body = String)))]
+pub async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
+    database::ping(&app.store.pool).await.map_err(Error::DatabaseAway)?;
+    Ok("ok\n")
+}

@@ -1,0 +1,99 @@
+//! The JSON edge. Handlers extract, authorise, call one domain function and serialise. Their
+//! comments and attributes become the OpenAPI document.
+
+mod auth;
+mod body;
+mod fleet;
+mod health;
+mod ingest;
+mod prices;
+mod problem;
+mod tokens;
+
+use axum::extract::{FromRequestParts, Path, Request};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Router, http};
+use tower_http::catch_panic::CatchPanicLayer;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use self::problem::{Problem, ProblemDocument};
+use crate::app::App;
+use crate::error::Error;
+use crate::gate;
+
+const DOCUMENT_PATH: &str = "/api/v1/openapi.json";
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "gpuherd", description = "Times are RFC 3339. Errors are RFC 9457 problem documents."),
+    security(("token" = [])),
+    paths(openapi_document),
+    components(schemas(ProblemDocument)),
+)]
+struct Api;
+
+pub fn router() -> Router<App> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Api::openapi())
+        .routes(routes!(health::alive))
+        .routes(routes!(health::ready))
+        .routes(routes!(ingest::ingest))
+        .routes(routes!(fleet::funnel))
+        .routes(routes!(fleet::table))
+        .routes(routes!(fleet::list_hosts))
+        .routes(routes!(prices::list_prices, prices::create_price))
+        .routes(routes!(prices::delete_price))
+        .routes(routes!(tokens::list_tokens, tokens::create_token))
+        .routes(routes!(tokens::revoke_token))
+        .split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    problem::describe(&mut document);
+    let json = serde_json::json!(document).to_string();
+    router
+        .route(DOCUMENT_PATH, get(|| openapi_document(json)))
+        .method_not_allowed_fallback(wrong_method)
+        .route("/api/{*rest}", any(no_such_route))
+        .layer(from_fn(deadline))
+        .layer(CatchPanicLayer::custom(|_| {
+            Problem(anyhow::anyhow!("a handler panicked").into()).into_response()
+        }))
+}
+
+/// This document.
+#[utoipa::path(get, path = DOCUMENT_PATH, tag = "service", security(()),
+    responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+async fn openapi_document(json: String) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], json)
+}
+
+async fn no_such_route(uri: http::Uri) -> Problem {
+    Problem(Error::NotFound(format!("{}: is not a route; see {DOCUMENT_PATH}", uri.path())))
+}
+
+async fn wrong_method(method: http::Method) -> Problem {
+    Problem(Error::WrongMethod(format!("{method}: is not allowed here; see {DOCUMENT_PATH}")))
+}
+
+async fn deadline(request: Request, next: Next) -> Result<Response, Problem> {
+    Ok(gate::with_deadline(next.run(request)).await?)
+}
+
+/// The `{id}` in a path.
+struct Id(i64);
+
+impl FromRequestParts<App> for Id {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let id = Path::from_request_parts(parts, app).await;
+        let not_an_id = |_| Error::NotFound("id: is not a number; list the ids first".into());
+        Ok(Self(id.map_err(not_an_id)?.0))
+    }
+}

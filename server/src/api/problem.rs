@@ -1,0 +1,64 @@
+//! Errors as RFC 9457 problem documents.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+
+use crate::error::Error;
+
+const MEDIA_TYPE: &str = "application/problem+json";
+
+pub struct Problem(pub Error);
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub struct ProblemDocument {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    /// Names the field and the fix.
+    detail: String,
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        self.0.log();
+        let status = self.0.status();
+        let document = ProblemDocument {
+            r#type: "about:blank",
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            detail: self.0.to_string(),
+        };
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "5")]),
+            _ => None,
+        };
+        (status, advice, [(CONTENT_TYPE, MEDIA_TYPE)], Json(document)).into_response()
+    }
+}
+
+/// Says once, for every operation, what its errors look like.
+pub fn describe(document: &mut OpenApi) {
+    let response = ResponseBuilder::new()
+        .description("A refusal or a failure. After 503, try again as Retry-After says.")
+        .content(MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for item in document.paths.paths.values_mut() {
+        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), response.clone().into());
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Connecting to Postgres, and running one when none is given.
+
+mod embedded;
+mod programs;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{Connection, Executor, PgConnection, PgPool};
+use tracing::warn;
+
+pub use self::embedded::EmbeddedPostgres;
+
+/// Eight for ingest, eight for queries, and the rest for sign-ins and background work.
+const CONNECTIONS: u32 = 24;
+/// After this a request gets 503, and the agent keeps its data.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Postgres is often started in the same moment as this server.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Work at which replicas take turns. Rebuilds lock a pair of numbers, which cannot clash with these.
+#[derive(Clone, Copy)]
+pub enum Lock {
+    Partitions = 1,
+    FirstAccount = 2,
+}
+
+impl Lock {
+    /// Until the transaction ends.
+    pub async fn hold(self, db: &mut PgConnection) -> sqlx::Result<()> {
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(self as i64).execute(db).await?;
+        Ok(())
+    }
+}
+
+/// Waits for the database, and brings its schema up to date.
+pub async fn open(options: PgConnectOptions) -> Result<PgPool> {
+    let options = options.application_name("gpuherd");
+    let mut db = first_connection(&options).await.context("cannot connect to PostgreSQL")?;
+    let (version, encoding): (i32, String) = sqlx::query_as(
+        "SELECT current_setting('server_version_num')::integer / 10000,
+                current_setting('server_encoding')",
+    )
+    .fetch_one(&mut db)
+    .await?;
+    ensure!(
+        version >= programs::OLDEST_VERSION,
+        "PostgreSQL is version {version}; use 15 or later"
+    );
+    ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with UTF8");
+    sqlx::migrate!("../migrations").run(&mut db).await.context("cannot migrate the database")?;
+    db.close().await?;
+
+    let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(ACQUIRE_TIMEOUT);
+    // The planner's guesses for `unnest` start the JIT, which takes longer than the statements.
+    // Ingest and rebuilds rely on each statement seeing what committed before it.
+    const SESSION: &str = "SET jit = off; SET default_transaction_isolation = 'read committed'";
+    let pool = pool.after_connect(|db, _| Box::pin(async { db.execute(SESSION).await.map(drop) }));
+    Ok(pool.connect_lazy_with(options))
+}
+
+async fn first_connection(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
+    const STARTING_UP: &str = "57P03";
+    let started = Instant::now();
+    let mut warned = false;
+    loop {
+        let error = match PgConnection::connect_with(options).await {
+            Ok(db) => return Ok(db),
+            Err(error) => error,
+        };
+        let code = error.as_database_error().and_then(|error| error.code());
+        let passing = matches!(error, sqlx::Error::Io(_)) || code.as_deref() == Some(STARTING_UP);
+        if !passing || started.elapsed() > STARTUP_PATIENCE {
+            return Err(error);
+        }
+        if !std::mem::replace(&mut warned, true) {
+            warn!("waiting for PostgreSQL: {error}");
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+pub async fn ping(pool: &PgPool) -> sqlx::Result<()> {
+    pool.acquire().await?.ping().await
+}

@@ -1,0 +1,147 @@
+//! Plausible readings for a simulated GPU under a given load.
+
+use gpuherd_protocol::{Device, DeviceSample, Holder, Metric, Readings};
+
+const MIB: u64 = 1 << 20;
+
+pub struct Model {
+    pub name: &'static str,
+    memory_mib: u64,
+    core_count: u32,
+    idle_watts: f64,
+    limit_watts: f64,
+    top_megahertz: f64,
+    has_gpm: bool,
+    nvlink_bytes_per_second: Option<f64>,
+}
+
+pub const H100: Model = Model {
+    name: "NVIDIA H100 80GB HBM3",
+    memory_mib: 81_559,
+    core_count: 16_896,
+    idle_watts: 70.0,
+    limit_watts: 700.0,
+    top_megahertz: 1_980.0,
+    has_gpm: true,
+    nvlink_bytes_per_second: Some(450e9),
+};
+
+pub const A100: Model = Model {
+    name: "NVIDIA A100-SXM4-80GB",
+    memory_mib: 81_920,
+    core_count: 6_912,
+    idle_watts: 62.0,
+    limit_watts: 400.0,
+    top_megahertz: 1_410.0,
+    has_gpm: false,
+    nvlink_bytes_per_second: Some(300e9),
+};
+
+pub const L40S: Model = Model {
+    name: "NVIDIA L40S",
+    memory_mib: 46_068,
+    core_count: 18_176,
+    idle_watts: 34.0,
+    limit_watts: 350.0,
+    top_megahertz: 2_520.0,
+    has_gpm: false,
+    nvlink_bytes_per_second: None,
+};
+
+/// What is asked of a GPU. Each share is from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// Of the time.
+    pub busy: f64,
+    /// Of the SMs, while busy.
+    pub sm_share: f64,
+    pub memory: f64,
+    pub badly_cooled: bool,
+}
+
+impl Model {
+    pub fn device(&self, uuid: String, index: u16) -> Device {
+        Device {
+            uuid,
+            index,
+            model: self.name.to_owned(),
+            memory_total_bytes: Some(self.memory_mib * MIB),
+            core_count: Some(self.core_count),
+        }
+    }
+
+    /// Has what the agent would send for this model, and nothing that it could not.
+    pub fn sample(
+        &self,
+        uuid: &str,
+        holders: Vec<Holder>,
+        load: Load,
+        interval_seconds: u32,
+        rng: &mut fastrand::Rng,
+    ) -> DeviceSample {
+        let mut about = |value: f64| value * (0.96 + 0.08 * rng.f64());
+        let percent = |share: f64| 100.0 * share.min(1.0);
+        let flag = |on: bool| if on { 100.0 } else { 0.0 };
+        let busy = about(load.busy).min(1.0);
+        let work = about(busy * load.sm_share).min(busy);
+        let throttled = load.badly_cooled && work > 0.3;
+        let pace = if throttled { 0.72 } else { 1.0 };
+        let watts = about(self.idle_watts + (self.limit_watts - self.idle_watts) * work * pace);
+        let heat = if load.badly_cooled { 13.0 + 14.0 * work } else { 0.0 };
+        let megahertz = if holders.is_empty() { 345.0 } else { self.top_megahertz * pace };
+
+        let mut metrics = Readings::from_iter([
+            (Metric::GraphicsActivity, percent(busy)),
+            (Metric::SmActivity, percent(if self.has_gpm { work } else { busy })),
+            (Metric::DramActivity, percent(about(work * 0.55))),
+            (Metric::EncoderActivity, 0.0),
+            (Metric::DecoderActivity, 0.0),
+            (Metric::MemoryUsed, (load.memory * self.memory_mib as f64).round() * MIB as f64),
+            (Metric::Power, watts),
+            (Metric::PowerLimit, self.limit_watts),
+            (Metric::Energy, watts * f64::from(interval_seconds)),
+            (Metric::Temperature, (34.0 + about(36.0 * work) + heat).round()),
+            (Metric::SmClock, megahertz),
+            (Metric::ThrottledByPower, flag(watts > 0.9 * self.limit_watts)),
+            (Metric::ThrottledByHeat, flag(throttled)),
+            (Metric::ThrottledByHardware, 0.0),
+            (Metric::ThrottledBySettings, 0.0),
+            (Metric::PcieRx, about(3e5 + 2.4e9 * busy)),
+            (Metric::PcieTx, about(3e5 + 3e8 * busy)),
+            (Metric::EccCorrected, 0.0),
+            (Metric::EccUncorrected, 0.0),
+            (Metric::EccCorrectedLifetime, 0.0),
+            (Metric::EccUncorrectedLifetime, 0.0),
+        ]);
+        for direction in [Metric::NvlinkRx, Metric::NvlinkTx] {
+            metrics.set(direction, self.nvlink_bytes_per_second.map(|top| about(top * work * 0.2)));
+        }
+        let mut estimated = Vec::new();
+        if self.has_gpm {
+            metrics.set(Metric::SmOccupancy, percent(about(work * 0.42)));
+            metrics.set(Metric::TensorActivity, percent(about(work * 0.6)));
+            metrics.set(Metric::Fp64Activity, 0.0);
+            metrics.set(Metric::Fp32Activity, percent(about(work * 0.09)));
+            metrics.set(Metric::Fp16Activity, percent(about(work * 0.03)));
+        } else {
+            let rough = [Metric::SmActivity, Metric::DramActivity, Metric::PcieRx, Metric::PcieTx];
+            estimated.extend(rough.map(|metric| metric.name().to_owned()));
+        }
+        let metrics = metrics.rounded();
+        DeviceSample { uuid: uuid.to_owned(), holders, metrics, estimated, slices: Vec::new() }
+    }
+}
+
+/// A host's own readings when its CPUs are this busy, from 0 to 1.
+pub fn host_readings(cpu: f64, rng: &mut fastrand::Rng) -> Readings {
+    const MEMORY_BYTES: f64 = 1024.0 * 1024.0 * MIB as f64;
+    let cpu = (cpu * (0.97 + 0.06 * rng.f64())).min(1.0);
+    let readings = Readings::from_iter([
+        (Metric::CpuUser, 88.0 * cpu),
+        (Metric::CpuTotal, 100.0 * cpu),
+        (Metric::HostMemoryUsed, MEMORY_BYTES * (0.03 + 0.6 * cpu)),
+        (Metric::HostMemoryTotal, MEMORY_BYTES),
+        (Metric::IoUtilization, 90.0 * cpu * cpu),
+    ]);
+    readings.rounded()
+}

@@ -1,0 +1,93 @@
+//! A simulated fleet in an organisation of its own, fed through the same ingest code as a real one.
+
+pub mod hardware;
+mod jobs;
+mod site;
+
+use std::time::Duration;
+
+use gpuherd_protocol::Tags;
+use tracing::{info, warn};
+
+pub use self::site::{STORIES, Story};
+use crate::accounts::OrganisationId;
+use crate::cost::prices::{self, NewPrice};
+use crate::error::Result;
+use crate::ingest;
+use crate::telemetry::{DAY, HOUR, Level, Store, Window, rebuild};
+
+const LIVE_SECONDS: i64 = 10;
+const HISTORY_SECONDS: i64 = 300;
+const HISTORY: i64 = 7 * DAY;
+
+/// Loads the last hour, and returns the time that it covers.
+pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Window> {
+    let now = store.clock.now();
+    // The lab keeps its built-in estimate, to show how one is marked.
+    if prices::list(&store.pool, organisation).await?.is_empty() {
+        for (cluster, per_gpu_hour) in [("east", 4.2), ("west", 2.6)] {
+            let tags = Tags::from([("cluster".into(), cluster.into())]);
+            let price = NewPrice { tags, per_gpu_hour, ..NewPrice::default() };
+            prices::create(&store.pool, organisation, price, now).await?;
+        }
+    }
+    let recent =
+        Window { from: Level::Quarter.floor(now.timestamp() - HOUR), to: last_tick(store) };
+    feed(store, organisation, recent, LIVE_SECONDS).await?;
+    rebuild::catch_up(store).await?;
+    Ok(recent)
+}
+
+/// Carries on live from `loaded`, and fills in the week before it, newest first.
+pub async fn feed_forever(store: &Store, organisation: OrganisationId, loaded: Window) {
+    let history = async {
+        let mut to = loaded.from;
+        while to > loaded.to - HISTORY {
+            let from = Level::SixHours.bucket_of(to);
+            feed_patiently(store, organisation, Window { from, to }, HISTORY_SECONDS).await;
+            to = from;
+        }
+        info!("the simulated week is loaded");
+    };
+    let live = async {
+        let mut from = loaded.to;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            // After the machine has slept, it catches up an hour at a time.
+            let to = last_tick(store).min(from + HOUR);
+            if to > from {
+                feed_patiently(store, organisation, Window { from, to }, LIVE_SECONDS).await;
+                from = to.max(last_tick(store) - DAY);
+            }
+        }
+    };
+    tokio::join!(history, live);
+}
+
+fn last_tick(store: &Store) -> i64 {
+    store.clock.unix() / LIVE_SECONDS * LIVE_SECONDS
+}
+
+async fn feed_patiently(
+    store: &Store,
+    organisation: OrganisationId,
+    window: Window,
+    interval: i64,
+) {
+    while let Err(error) = feed(store, organisation, window, interval).await {
+        warn!("the simulated fleet cannot report: {}", error.with_causes());
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
+
+async fn feed(
+    store: &Store,
+    organisation: OrganisationId,
+    window: Window,
+    interval: i64,
+) -> Result<()> {
+    for host in site::hosts() {
+        ingest::accept(store, organisation, host.batch(window, interval)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,245 @@
+//! The simulated organisation: 504 GPUs in three clusters, six teams, and what is wrong with it.
+
+use std::collections::BTreeMap;
+
+use gpuherd_protocol::{Batch, Holder, Host, Sample, Tags, Workload};
+
+use super::hardware::{self, A100, H100, L40S, Load, Model};
+use super::jobs::{Habit, Job, mix};
+use crate::clock::from_unix;
+use crate::telemetry::{DAY, HOUR, Window};
+
+/// Something to find in the demo, and the filter that shows it.
+pub struct Story {
+    pub title: &'static str,
+    pub text: &'static str,
+    pub query: &'static str,
+}
+
+pub const STORIES: [Story; 4] = [
+    Story {
+        title: "A forgotten notebook",
+        text: "It holds eight H100s and has run nothing all week.",
+        query: "tag=service:jupyter&tag=cluster:east",
+    },
+    Story {
+        title: "A starved data loader",
+        text: "The CPUs are full while the GPUs wait for input.",
+        query: "tag=service:train-video",
+    },
+    Story {
+        title: "A hot host",
+        text: "east-h100-07 runs far hotter than the rest of its rack, and throttles.",
+        query: "tag=cluster:east&tag=rack:r2",
+    },
+    Story {
+        title: "One team queues, another idles",
+        text: "Jobs of llm wait for hours while the H100s of research stand free.",
+        query: "tag=cluster:east&tag=team:llm&tag=team:research",
+    },
+];
+
+const HOT_HOST: &str = "east-h100-07";
+/// Down for three hours of every two days.
+const FLAKY_HOST: &str = "lab-l40s-26";
+
+struct Cluster {
+    host_prefix: &'static str,
+    model: &'static Model,
+    gpus_per_host: u16,
+    workload_kind: &'static str,
+    tags: [(&'static str, &'static str); 3],
+    /// So many hosts of this team, used this way.
+    hosts: &'static [(usize, &'static str, Habit)],
+}
+
+static CLUSTERS: [Cluster; 3] = [
+    Cluster {
+        host_prefix: "east-h100",
+        model: &H100,
+        gpus_per_host: 8,
+        workload_kind: "pod",
+        tags: [("cluster", "east"), ("provider", "aws"), ("region", "us-east-1")],
+        hosts: &[
+            (15, "llm", Habit::Queueing),
+            (3, "vision", Habit::Starved),
+            (4, "vision", Habit::Training),
+            (5, "research", Habit::Hoarded),
+            (1, "research", Habit::ForgottenNotebook),
+        ],
+    },
+    Cluster {
+        host_prefix: "west-a100",
+        model: &A100,
+        gpus_per_host: 8,
+        workload_kind: "slurm_job",
+        tags: [("cluster", "west"), ("provider", "gcp"), ("region", "us-west1")],
+        hosts: &[
+            (6, "vision", Habit::Training),
+            (7, "speech", Habit::Training),
+            (7, "recsys", Habit::Training),
+        ],
+    },
+    Cluster {
+        host_prefix: "lab-l40s",
+        model: &L40S,
+        gpus_per_host: 4,
+        workload_kind: "container",
+        tags: [("cluster", "lab"), ("provider", "on-premises"), ("data_center", "dc-1")],
+        hosts: &[
+            (18, "inference", Habit::Serving),
+            (6, "research", Habit::Notebooks),
+            (6, "speech", Habit::Training),
+        ],
+    },
+];
+
+pub struct SimulatedHost {
+    name: String,
+    seed: u64,
+    rack: usize,
+    cluster: &'static Cluster,
+    team: &'static str,
+    habit: Habit,
+}
+
+pub fn hosts() -> Vec<SimulatedHost> {
+    let mut hosts = Vec::new();
+    for cluster in &CLUSTERS {
+        let uses =
+            cluster.hosts.iter().flat_map(|&(count, team, habit)| vec![(team, habit); count]);
+        for (at, (team, habit)) in uses.enumerate() {
+            let name = format!("{}-{:02}", cluster.host_prefix, at + 1);
+            let seed = mix(1, hosts.len() as u64);
+            hosts.push(SimulatedHost { name, seed, rack: at / 4 + 1, cluster, team, habit });
+        }
+    }
+    hosts
+}
+
+impl SimulatedHost {
+    /// The window's edges must be multiples of the interval.
+    pub fn batch(&self, window: Window, interval_seconds: i64) -> Batch {
+        let rack = format!("r{}", self.rack);
+        let own = [("team", self.team), ("rack", &rack)];
+        let host = Host {
+            id: format!("simulated-{}", self.name),
+            name: self.name.clone(),
+            tags: tags(self.cluster.tags.into_iter().chain(own)),
+            ..Host::default()
+        };
+        let device = |index| {
+            let uuid = format!("GPU-51a00000-0000-4000-8000-{:012x}", mix(self.seed, index) >> 16);
+            self.cluster.model.device(uuid, index as u16)
+        };
+        let devices = (0..self.cluster.gpus_per_host.into()).map(device).collect();
+        let mut batch = Batch { host, devices, ..Batch::default() };
+        let mut workloads = BTreeMap::new();
+        for time in (window.from..=window.to).step_by(interval_seconds as usize).skip(1) {
+            if self.name != FLAKY_HOST || (time - 1) % (2 * DAY) >= 3 * HOUR {
+                let sample = self.sample(&batch, time, interval_seconds as u32, &mut workloads);
+                batch.samples.push(sample);
+            }
+        }
+        batch.workloads = workloads.into_values().collect();
+        batch
+    }
+
+    fn sample(
+        &self,
+        batch: &Batch,
+        time: i64,
+        interval_seconds: u32,
+        workloads: &mut BTreeMap<u64, Workload>,
+    ) -> Sample {
+        let mut rng = fastrand::Rng::with_seed(mix(self.seed, time.cast_unsigned()));
+        let shares: &[_] =
+            if self.habit == Habit::Serving { &[Some(0.75), Some(0.25)] } else { &[None] };
+        let mut busy = 0.0;
+        let mut devices = Vec::new();
+        for device in &batch.devices {
+            let job = self.habit.job(self.seed, device.index, time);
+            let mut holders = Vec::new();
+            for (job, (part, &share)) in job.iter().cycle().zip((0..).zip(shares)) {
+                let number = job.number ^ part;
+                let workload =
+                    workloads.entry(number).or_insert_with(|| self.workload(job, number));
+                holders.push(Holder { workload: workload.id.clone(), share, ..Holder::default() });
+            }
+            let load = job.map(|job| job.load).unwrap_or_default();
+            let load = Load { badly_cooled: self.name == HOT_HOST, ..load };
+            busy += load.busy / batch.devices.len() as f64;
+            let model = self.cluster.model;
+            devices.push(model.sample(&device.uuid, holders, load, interval_seconds, &mut rng));
+        }
+        let cpu = if self.habit == Habit::Starved { 0.99 } else { 0.02 + 0.35 * busy };
+        let metrics = hardware::host_readings(cpu, &mut rng);
+        Sample { time: from_unix(time), interval_seconds, metrics, devices }
+    }
+
+    fn workload(&self, job: &Job, number: u64) -> Workload {
+        let user = format!("{}-{}", self.team, 1 + job.number % 5);
+        let mut tags = tags([("team", self.team), ("service", job.name), ("user", &user)]);
+        tags.extend(job.queued_hours.map(|hours| ("queued_hours".into(), hours.to_string())));
+        Workload {
+            id: format!("{number:016x}"),
+            kind: self.cluster.workload_kind.to_owned(),
+            name: format!("{}-{:04x}", job.name, number as u16),
+            tags,
+        }
+    }
+}
+
+fn tags<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Tags {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuherd_protocol::Metric;
+
+    use super::*;
+
+    const WEEK: Window = Window { from: 1_797_984_000, to: 1_797_984_000 + 7 * DAY };
+
+    fn week_of(name: &str) -> Batch {
+        hosts().iter().find(|host| host.name == name).unwrap().batch(WEEK, HOUR)
+    }
+
+    fn mean(batch: &Batch, metric: Metric) -> f64 {
+        let value =
+            |sample: &Sample| sample.metrics.get(metric).or(sample.devices[0].metrics.get(metric));
+        batch.samples.iter().filter_map(value).sum::<f64>() / batch.samples.len() as f64
+    }
+
+    fn held_share(batch: &Batch) -> f64 {
+        let held = batch.samples.iter().filter(|sample| !sample.devices[0].holders.is_empty());
+        held.count() as f64 / batch.samples.len() as f64
+    }
+
+    #[test]
+    fn the_stories_are_in_the_data() {
+        let notebook = week_of("east-h100-28");
+        assert_eq!((notebook.workloads.len(), held_share(&notebook)), (1, 1.0));
+        assert_eq!(mean(&notebook, Metric::GraphicsActivity), 0.0);
+
+        let starved = week_of("east-h100-16");
+        assert!(mean(&starved, Metric::CpuTotal) > 95.0);
+        assert!(mean(&starved, Metric::GraphicsActivity) < 25.0);
+
+        let (hot, neighbour) = (week_of(HOT_HOST), week_of("east-h100-08"));
+        assert!(mean(&hot, Metric::Temperature) > mean(&neighbour, Metric::Temperature) + 20.0);
+        assert!(mean(&hot, Metric::ThrottledByHeat) > 90.0);
+
+        assert_eq!(held_share(&neighbour), 1.0);
+        assert!(neighbour.workloads.iter().all(|job| job.tags.contains_key("queued_hours")));
+        assert!(held_share(&week_of("east-h100-23")) < 0.4);
+    }
+
+    #[test]
+    fn a_sample_is_the_same_in_whichever_batch_it_is_made() {
+        let host = &hosts()[20];
+        let last_hour = host.batch(Window { from: WEEK.to - HOUR, ..WEEK }, HOUR);
+        assert_eq!(last_hour.samples.last(), host.batch(WEEK, HOUR).samples.last());
+    }
+}

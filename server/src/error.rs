@@ -1,0 +1,126 @@
+//! Why a request failed. The API shows it as a problem document, and pages as HTML.
+
+use axum::http::StatusCode;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each text is written for the caller: it names the field and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request could not be read.
+    #[error("{0}")]
+    Malformed(String),
+    /// The request was read, and a value in it is not allowed.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    UnsupportedEncoding(String),
+    #[error("{0}")]
+    TooSlow(String),
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    WrongMethod(String),
+    #[error("{0}")]
+    Busy(String),
+    #[error("the database cannot be reached; try again shortly")]
+    DatabaseAway(#[source] sqlx::Error),
+    #[error("the server failed; its log has the cause")]
+    Internal(#[from] anyhow::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls};
+        // Connection, read-only standby, sign-in, rollback, resources, locks, shutdown, I/O.
+        const PASSING: [&str; 8] = ["08", "25006", "28", "40", "53", "55", "57", "58"];
+        let passing = match &error {
+            Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed => true,
+            Database(error) => {
+                error.code().is_some_and(|code| PASSING.iter().any(|class| code.starts_with(class)))
+            }
+            _ => false,
+        };
+        if passing { Self::DatabaseAway(error) } else { Self::Internal(error.into()) }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Internal(error.into())
+    }
+}
+
+impl Error {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::UnsupportedEncoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Busy(_) | Self::DatabaseAway(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    /// Logs a fault of the server's own. An absent database is logged once by the background work,
+    /// and not for each of a fleet's requests.
+    pub fn log(&self) {
+        if let Self::Internal(cause) = self {
+            tracing::error!("a request failed: {cause:#}");
+        }
+    }
+
+    /// The message with all its causes, for the log.
+    pub fn with_causes(&self) -> String {
+        match self {
+            Self::Internal(cause) => format!("{cause:#}"),
+            Self::DatabaseAway(cause) => format!("the database cannot be reached: {cause}"),
+            other => other.to_string(),
+        }
+    }
+}
+
+/// Returns [`Error::Invalid`] with the formatted text unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($text:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::Error::Invalid(format!($($text)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Checks text that will be stored. `field` is formatted only on failure.
+pub fn check_text(field: std::fmt::Arguments, text: &str) -> Result<()> {
+    let most = gpuherd_protocol::limits::TEXT_BYTES;
+    require!(!text.is_empty(), "{field}: is empty; give it some text");
+    require!(text.len() <= most, "{field}: has {} bytes; shorten it to {most}", text.len());
+    require!(!text.contains('\0'), "{field}: has a NUL character; remove it");
+    Ok(())
+}
+
+pub fn check_tags(field: std::fmt::Arguments, tags: &gpuherd_protocol::Tags) -> Result<()> {
+    let most = gpuherd_protocol::limits::TAGS;
+    require!(tags.len() <= most, "{field}: has {} tags; keep at most {most}", tags.len());
+    for (key, value) in tags {
+        check_text(format_args!("{field} (a key)"), key)?;
+        // Kubernetes labels may have empty values.
+        if !value.is_empty() {
+            check_text(format_args!("{field}.{key}"), value)?;
+        }
+    }
+    Ok(())
+}

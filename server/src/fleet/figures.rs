@@ -1,0 +1,128 @@
+//! The answers, as the API sends them and the pages show them.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use gpuherd_protocol::Readings;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Funnel {
+    /// The window used. It counts samples with `from < time <= to`.
+    pub from: DateTime<Utc>,
+    pub to: DateTime<Utc>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub unreported: Unreported,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Table {
+    /// The window used. It counts samples with `from < time <= to`.
+    pub from: DateTime<Utc>,
+    pub to: DateTime<Utc>,
+    pub rows: Vec<Row>,
+    /// Rows on all pages together.
+    pub row_count: usize,
+    /// Pass it back as `cursor` for the next page.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Row {
+    /// The host's name, the device's UUID or the tag's value. Null for untagged parts.
+    pub name: Option<String>,
+    /// For a host or a device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<RowHost>,
+    /// For a device: its place on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<i32>,
+    pub models: Vec<String>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Means per device, weighted by seconds times part.
+    pub metrics: Readings,
+    /// Sums of the metrics that accrue, such as energy.
+    pub totals: Readings,
+    /// Those of `metrics` and `totals` that rest partly on estimates.
+    pub estimated_metrics: Vec<&'static str>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct RowHost {
+    pub id: String,
+    pub name: String,
+    /// As they were last in the window.
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Figures {
+    pub devices: Devices,
+    pub gpu_hours: GpuHours,
+    pub cost: Cost,
+    /// Whether some of the SM activity behind `effective` is an estimate.
+    pub effective_estimated: bool,
+}
+
+/// Distinct physical GPUs. Counts of different rows must not be added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Devices {
+    /// Reported at least once.
+    pub total: u32,
+    /// Allocated at least once.
+    pub allocated: u32,
+    /// Active at least once.
+    pub active: u32,
+    /// With effective hours above half of their total hours.
+    pub effective: u32,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct GpuHours {
+    pub total: f64,
+    /// Active, idle and unknown.
+    pub allocated: f64,
+    /// With 1% activity or more.
+    pub active: f64,
+    /// Active time weighted by SM activity.
+    pub effective: f64,
+    /// Held, with under 1% activity.
+    pub idle: f64,
+    /// Held, with no activity reported.
+    pub unknown: f64,
+    /// Neither held nor active.
+    pub unallocated: f64,
+}
+
+/// The cost of the hours that have a price. Amounts are null when there are hours and none has.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Cost {
+    pub currency: &'static str,
+    pub total: Option<f64>,
+    pub active: Option<f64>,
+    pub idle: Option<f64>,
+    pub unknown: Option<f64>,
+    pub unallocated: Option<f64>,
+    /// Idle plus unallocated.
+    pub waste: Option<f64>,
+    /// Hours at a built-in price.
+    pub estimated_gpu_hours: f64,
+    /// Hours with no price, which the amounts leave out.
+    pub unpriced_gpu_hours: f64,
+}
+
+/// Time in which hosts were silent. It is in none of the other figures.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Unreported {
+    pub hosts: usize,
+    pub gpu_hours: f64,
+    /// Null when there are hours and none has a price.
+    pub cost: Option<f64>,
+    /// Hours at a built-in price.
+    pub estimated_gpu_hours: f64,
+    /// Hours with no price, which `cost` leaves out.
+    pub unpriced_gpu_hours: f64,
+}

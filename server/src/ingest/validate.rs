@@ -1,0 +1,110 @@
+//! What refuses a whole batch. Readings out of range and old samples do not: they are dropped and
+//! counted.
+
+use std::collections::HashSet;
+use std::fmt::Arguments;
+
+use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Sample, limits};
+
+use crate::clock::rfc3339;
+use crate::error::{Result, check_tags, check_text, require};
+
+pub fn batch(batch: &Batch, now: i64) -> Result<()> {
+    host(&batch.host)?;
+    count(format_args!("devices"), batch.devices.len(), limits::DEVICES)?;
+    count(format_args!("workloads"), batch.workloads.len(), limits::WORKLOADS)?;
+    count(format_args!("samples"), batch.samples.len(), limits::SAMPLES)?;
+    let mut uuids = HashSet::new();
+    for (at, device) in batch.devices.iter().enumerate() {
+        check_text(format_args!("devices[{at}].uuid"), &device.uuid)?;
+        check_text(format_args!("devices[{at}].model"), &device.model)?;
+        require!(uuids.insert(device.uuid.as_str()), "devices[{at}].uuid: repeats; list it once");
+    }
+    for (at, workload) in batch.workloads.iter().enumerate() {
+        check_text(format_args!("workloads[{at}].id"), &workload.id)?;
+        check_text(format_args!("workloads[{at}].kind"), &workload.kind)?;
+        check_text(format_args!("workloads[{at}].name"), &workload.name)?;
+        check_tags(format_args!("workloads[{at}].tags"), &workload.tags)?;
+    }
+    for (at, item) in batch.samples.iter().enumerate() {
+        sample(format_args!("samples[{at}]"), item, &uuids, now)?;
+    }
+    let named: HashSet<&str> = holders(batch).map(|holder| holder.workload.as_str()).collect();
+    count(format_args!("samples (distinct holders)"), named.len(), limits::WORKLOADS)
+}
+
+pub fn holders(batch: &Batch) -> impl Iterator<Item = &Holder> {
+    let devices = batch.samples.iter().flat_map(|sample| &sample.devices);
+    devices.flat_map(|device| {
+        device.holders.iter().chain(device.slices.iter().flat_map(|slice| &slice.holders))
+    })
+}
+
+fn host(host: &Host) -> Result<()> {
+    check_text(format_args!("host.id"), &host.id)?;
+    check_text(format_args!("host.name"), &host.name)?;
+    check_tags(format_args!("host.tags"), &host.tags)?;
+    for (field, version) in [("agent", &host.agent_version), ("driver", &host.driver_version)] {
+        if let Some(version) = version.as_ref().filter(|version| !version.is_empty()) {
+            check_text(format_args!("host.{field}_version"), version)?;
+        }
+    }
+    count(format_args!("host.problems"), host.problems.len(), limits::PROBLEMS)?;
+    for (at, problem) in host.problems.iter().enumerate() {
+        check_text(format_args!("host.problems[{at}].code"), &problem.code)?;
+        check_text(format_args!("host.problems[{at}].message"), &problem.message)?;
+    }
+    Ok(())
+}
+
+fn sample(field: Arguments, sample: &Sample, uuids: &HashSet<&str>, now: i64) -> Result<()> {
+    require!(
+        limits::INTERVAL_SECONDS.contains(&sample.interval_seconds),
+        "{field}.interval_seconds: is {}; use 1 to 300",
+        sample.interval_seconds
+    );
+    require!(
+        sample.time.timestamp() <= now + limits::AHEAD_SECONDS,
+        "{field}.time: {} is over 10 minutes ahead of the server's {}; correct the host's clock",
+        rfc3339(sample.time.timestamp()),
+        rfc3339(now)
+    );
+    let mut seen = HashSet::new();
+    for (at, item) in sample.devices.iter().enumerate() {
+        let uuid = item.uuid.as_str();
+        require!(
+            uuids.contains(uuid),
+            "{field}.devices[{at}].uuid: is not among the batch's devices; add it there"
+        );
+        require!(seen.insert(uuid), "{field}.devices[{at}].uuid: repeats; report it once");
+        device(format_args!("{field}.devices[{at}]"), item)?;
+    }
+    Ok(())
+}
+
+fn device(field: Arguments, device: &DeviceSample) -> Result<()> {
+    holder_list(field, &device.holders)?;
+    count(format_args!("{field}.slices"), device.slices.len(), limits::SLICES)?;
+    for (at, slice) in device.slices.iter().enumerate() {
+        require!(
+            (0.0..=1.0).contains(&slice.share),
+            "{field}.slices[{at}].share: is {}; give a fraction of the device from 0 to 1",
+            slice.share
+        );
+        holder_list(format_args!("{field}.slices[{at}]"), &slice.holders)?;
+    }
+    Ok(())
+}
+
+fn holder_list(field: Arguments, holders: &[Holder]) -> Result<()> {
+    count(format_args!("{field}.holders"), holders.len(), limits::HOLDERS)?;
+    for (at, holder) in holders.iter().enumerate() {
+        check_text(format_args!("{field}.holders[{at}].workload"), &holder.workload)?;
+    }
+    Ok(())
+}
+
+fn count(field: Arguments, count: usize, most: usize) -> Result<()> {
+    require!(count <= most, "{field}: has {count} entries; send at most {most} in a batch");
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Chooses the fewest rollup rows that add up to a window.
+
+use std::collections::HashSet;
+
+use super::level::{Level, Window};
+
+/// Consecutive buckets of one level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub level: Level,
+    pub window: Window,
+}
+
+/// `unbuilt` buckets have only their finer rows so far. No bucket straddles one of the `cuts`,
+/// which fall on whole hours. The window's edges must be on whole minutes.
+pub fn cover(window: Window, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span> {
+    let mut avoid: HashSet<(Level, i64)> = unbuilt.iter().copied().collect();
+    let six_hours_around = |time| (Level::SixHours, Level::SixHours.floor(time));
+    avoid.extend(unbuilt.iter().map(|&(_, bucket)| six_hours_around(bucket)));
+    let inner_cuts = cuts.iter().filter(|&&cut| cut != Level::SixHours.floor(cut));
+    avoid.extend(inner_cuts.map(|&cut| six_hours_around(cut)));
+
+    let mut spans: Vec<Span> = Vec::new();
+    let mut from = window.from;
+    while from < window.to {
+        let fits = |level: Level| {
+            level.floor(from) == from
+                && from + level.seconds() <= window.to
+                && !avoid.contains(&(level, from))
+        };
+        let coarse = [Level::SixHours, Level::Quarter].into_iter().find(|&level| fits(level));
+        let level = coarse.unwrap_or(Level::Minute);
+        let to = from + level.seconds();
+        match spans.last_mut() {
+            Some(last) if last.level == level => last.window.to = to,
+            _ => spans.push(Span { level, window: Window { from, to } }),
+        }
+        from = to;
+    }
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::level::HOUR;
+    use super::*;
+    use Level::{Minute, Quarter, SixHours};
+
+    fn ends(from: i64, to: i64, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<(Level, i64)> {
+        let spans = cover(Window { from, to }, unbuilt, cuts);
+        spans.iter().map(|span| (span.level, span.window.to)).collect()
+    }
+
+    #[test]
+    fn coarse_rows_fill_the_middle() {
+        assert_eq!(
+            ends(5 * HOUR - 120, 19 * HOUR + 60, &[], &[]),
+            [
+                (Minute, 5 * HOUR),
+                (Quarter, 6 * HOUR),
+                (SixHours, 18 * HOUR),
+                (Quarter, 19 * HOUR),
+                (Minute, 19 * HOUR + 60)
+            ]
+        );
+    }
+
+    #[test]
+    fn an_unbuilt_quarter_is_read_from_its_minutes() {
+        assert_eq!(
+            ends(0, 12 * HOUR, &[(Quarter, HOUR)], &[]),
+            [(Quarter, HOUR), (Minute, HOUR + 900), (Quarter, 6 * HOUR), (SixHours, 12 * HOUR)]
+        );
+    }
+
+    #[test]
+    fn no_bucket_straddles_a_price_change() {
+        assert_eq!(
+            ends(0, 18 * HOUR, &[], &[6 * HOUR, 13 * HOUR]),
+            [(SixHours, 12 * HOUR), (Quarter, 18 * HOUR)]
+        );
+    }
+}

@@ -1,0 +1,260 @@
+//! Small numbers for hosts, devices, tag sets and workloads, so that samples and rollups need not
+//! repeat them. An id never changes its meaning, which makes both directions safe to cache.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
+use gpuherd_protocol::Tags;
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+use sqlx::PgPool;
+use sqlx::types::Json;
+
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+/// A rebuild reads a whole block: larger blocks make late data dearer, and smaller ones queries.
+const HOSTS_PER_BLOCK: i64 = 256;
+/// For each cache. Room for 100,000 GPUs and their jobs; past it a cache starts afresh.
+const CACHED_ENTRIES: usize = 400_000;
+
+type Digest = [u8; 16];
+
+#[derive(Clone, Copy, Debug, sqlx::FromRow)]
+pub struct HostPlace {
+    pub id: i64,
+    pub block: i32,
+}
+
+#[derive(Serialize)]
+pub struct NewDevice<'a> {
+    pub host_id: i64,
+    pub tag_set_id: i64,
+    pub uuid: &'a str,
+    pub index: u16,
+    pub memory_total_bytes: Option<u64>,
+    pub core_count: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct NewWorkload<'a> {
+    pub cluster: &'a str,
+    pub key: &'a str,
+    pub kind: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+/// A GPU on one host under one set of tags. The same GPU can have several entries over time.
+#[derive(Debug)]
+pub struct DeviceEntry {
+    pub host_id: i64,
+    pub uuid: String,
+    pub index: i32,
+    pub tag_set_id: i64,
+    /// The host's tags, and `model`.
+    pub tags: Arc<Tags>,
+}
+
+pub struct Dictionary {
+    pool: PgPool,
+    hosts: Cache<String, HostPlace>,
+    ids: Cache<Digest, i64>,
+    tag_sets: Cache<i64, Arc<Tags>>,
+    devices: Cache<i64, Arc<DeviceEntry>>,
+}
+
+impl Dictionary {
+    pub(super) fn new(pool: PgPool) -> Self {
+        let (hosts, ids) = (Cache::new(), Cache::new());
+        Self { pool, hosts, ids, tag_sets: Cache::new(), devices: Cache::new() }
+    }
+
+    pub async fn host_place(&self, organisation: OrganisationId, key: &str) -> Result<HostPlace> {
+        if let Some(place) = self.hosts.get(organisation, key.to_owned()) {
+            return Ok(place);
+        }
+        let place = sqlx::query_as(
+            "INSERT INTO hosts (organisation_id, key, block)
+             SELECT $1, $2, count(*) / $3 FROM hosts WHERE organisation_id = $1
+             ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
+             RETURNING id, block",
+        )
+        .bind(organisation)
+        .bind(key)
+        .bind(HOSTS_PER_BLOCK)
+        .fetch_one(&self.pool)
+        .await?;
+        self.hosts.insert(organisation, key.to_owned(), place);
+        Ok(place)
+    }
+
+    pub async fn tag_set_ids(
+        &self,
+        organisation: OrganisationId,
+        sets: &[&Tags],
+    ) -> Result<Vec<i64>> {
+        const UPSERT: &str = "
+            INSERT INTO tag_sets (organisation_id, digest, tags)
+            SELECT $1, digest, entry FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry)
+            ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
+            RETURNING digest, id";
+        self.intern(organisation, "tag_sets", UPSERT, sets).await
+    }
+
+    pub async fn device_ids(
+        &self,
+        organisation: OrganisationId,
+        devices: &[NewDevice<'_>],
+    ) -> Result<Vec<i64>> {
+        const UPSERT: &str = "
+            INSERT INTO devices (organisation_id, digest, host_id, tag_set_id, uuid, index,
+                                 memory_total_bytes, core_count)
+            SELECT $1, new.digest, host_id, tag_set_id, uuid, index, memory_total_bytes, core_count
+            FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry),
+                 jsonb_populate_record(NULL::devices, entry)
+            ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
+            RETURNING digest, id";
+        self.intern(organisation, "devices", UPSERT, devices).await
+    }
+
+    /// The keys must be distinct. A workload keeps its id when its description changes.
+    pub async fn workload_ids(
+        &self,
+        organisation: OrganisationId,
+        workloads: &[NewWorkload<'_>],
+    ) -> Result<Vec<i64>> {
+        const UPSERT: &str = "
+            INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name)
+            SELECT $1, new.digest, cluster, key, kind, name
+            FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry),
+                 jsonb_populate_record(NULL::workloads, entry)
+            ORDER BY key
+            ON CONFLICT (organisation_id, cluster, key) DO UPDATE
+            SET digest = excluded.digest,
+                kind = coalesce(excluded.kind, workloads.kind),
+                name = coalesce(excluded.name, workloads.name)
+            RETURNING digest, id";
+        self.intern(organisation, "workloads", UPSERT, workloads).await
+    }
+
+    async fn intern<T: Serialize + Sync>(
+        &self,
+        organisation: OrganisationId,
+        table: &str,
+        upsert: &'static str,
+        entries: &[T],
+    ) -> Result<Vec<i64>> {
+        let mut digests = Vec::with_capacity(entries.len());
+        let mut ids = HashMap::new();
+        // Sorted, so that two batches lock rows in the same order.
+        let mut new = BTreeMap::new();
+        for entry in entries {
+            let bytes = postcard::to_stdvec(&(table, entry)).map_err(anyhow::Error::from)?;
+            let key: Digest = *digest(&SHA256, &bytes).as_ref().first_chunk().context("digest")?;
+            match self.ids.get(organisation, key) {
+                Some(id) => _ = ids.insert(key, id),
+                None => _ = new.insert(key, Json(entry)),
+            }
+            digests.push(key);
+        }
+        if !new.is_empty() {
+            let (keys, entries): (Vec<Digest>, Vec<Json<&T>>) = new.into_iter().unzip();
+            let query = sqlx::query_as(upsert).bind(organisation).bind(keys).bind(entries);
+            let rows: Vec<(Digest, i64)> = query.fetch_all(&self.pool).await?;
+            rows.iter().for_each(|&(key, id)| self.ids.insert(organisation, key, id));
+            ids.extend(rows);
+        }
+        let id = |key| Ok(*ids.get(key).with_context(|| format!("{table} returned no id"))?);
+        digests.iter().map(id).collect()
+    }
+
+    /// Ids commit out of order across replicas, so unknown ones are fetched one by one and never
+    /// as "all above the last".
+    pub async fn tag_sets(
+        &self,
+        organisation: OrganisationId,
+        ids: &[i64],
+    ) -> Result<Vec<(i64, Arc<Tags>)>> {
+        let (mut found, missing) = self.tag_sets.split(organisation, ids);
+        if !missing.is_empty() {
+            let rows: Vec<(i64, Json<Tags>)> = sqlx::query_as(
+                "SELECT id, tags FROM tag_sets WHERE organisation_id = $1 AND id = ANY($2)",
+            )
+            .bind(organisation)
+            .bind(missing)
+            .fetch_all(&self.pool)
+            .await?;
+            for (id, Json(tags)) in rows {
+                let tags = Arc::new(tags);
+                self.tag_sets.insert(organisation, id, Arc::clone(&tags));
+                found.push((id, tags));
+            }
+        }
+        Ok(found)
+    }
+
+    pub async fn devices(
+        &self,
+        organisation: OrganisationId,
+        ids: &[i64],
+    ) -> Result<Vec<(i64, Arc<DeviceEntry>)>> {
+        let (mut found, missing) = self.devices.split(organisation, ids);
+        if !missing.is_empty() {
+            let rows: Vec<(i64, i64, i64, String, i32)> = sqlx::query_as(
+                "SELECT id, host_id, tag_set_id, uuid, index FROM devices
+                 WHERE organisation_id = $1 AND id = ANY($2)",
+            )
+            .bind(organisation)
+            .bind(missing)
+            .fetch_all(&self.pool)
+            .await?;
+            let set_ids: Vec<i64> = rows.iter().map(|&(_, _, tag_set_id, ..)| tag_set_id).collect();
+            let sets = HashMap::<_, _>::from_iter(self.tag_sets(organisation, &set_ids).await?);
+            for (id, host_id, tag_set_id, uuid, index) in rows {
+                let tags = Arc::clone(sets.get(&tag_set_id).context("a device has no tag set")?);
+                let entry = Arc::new(DeviceEntry { host_id, uuid, index, tag_set_id, tags });
+                self.devices.insert(organisation, id, Arc::clone(&entry));
+                found.push((id, entry));
+            }
+        }
+        Ok(found)
+    }
+}
+
+struct Cache<K, V>(Mutex<HashMap<(OrganisationId, K), V>>);
+
+impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<(OrganisationId, K), V>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get(&self, organisation: OrganisationId, key: K) -> Option<V> {
+        self.entries().get(&(organisation, key)).cloned()
+    }
+
+    fn insert(&self, organisation: OrganisationId, key: K, value: V) {
+        let mut entries = self.entries();
+        if entries.len() >= CACHED_ENTRIES {
+            entries.clear();
+        }
+        entries.insert((organisation, key), value);
+    }
+
+    /// The entries that it has, and the keys that it lacks.
+    fn split(&self, organisation: OrganisationId, keys: &[K]) -> (Vec<(K, V)>, Vec<K>) {
+        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        for key in keys {
+            match self.get(organisation, key.clone()) {
+                Some(value) => found.push((key.clone(), value)),
+                None => missing.push(key.clone()),
+            }
+        }
+        (found, missing)
+    }
+}

@@ -1,0 +1,120 @@
+//! The `samples` table.
+
+use futures_util::{Stream, StreamExt};
+use gpuherd_protocol::{Host, limits};
+use rustc_hash::FxHashMap;
+use sqlx::PgConnection;
+use sqlx::types::Json;
+
+use super::hosts::SILENT_AFTER_SECONDS;
+use super::{HostPlace, Store, StoredSample, Window};
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+/// How far a sample can reach back, and so how far ahead its arrival can change another's length.
+const REACH_SECONDS: i64 = *limits::INTERVAL_SECONDS.end() as i64;
+
+pub struct Entry {
+    pub time: i64,
+    pub interval_seconds: u32,
+    pub sample: StoredSample,
+}
+
+/// Commits the entries, which have distinct times, and returns how many were new.
+///
+/// One statement updates the host, logs the samples and marks their buckets. A late sample can
+/// shorten the one after it, so the marks run on to that one. Updating the host first makes its
+/// batches take turns, so whichever of two neighbours commits second knows of the other.
+pub async fn append(
+    store: &Store,
+    organisation: OrganisationId,
+    place: HostPlace,
+    host: &Host,
+    entries: &[Entry],
+) -> Result<usize> {
+    let Some(newest) = entries.iter().max_by_key(|entry| entry.time) else { return Ok(0) };
+    let has_gpus = |entry: &&Entry| !entry.sample.devices.is_empty();
+    let with_gpus = entries.iter().filter(has_gpus).max_by_key(|entry| entry.time);
+    let device_ids: Option<Vec<i64>> =
+        with_gpus.map(|entry| entry.sample.devices.iter().map(|device| device.device).collect());
+    let payloads = entries.iter().map(|entry| entry.sample.pack());
+    let added: i64 = sqlx::query_scalar(
+        "WITH entries AS (
+             SELECT * FROM unnest($4::bigint[], $5::integer[], $6::bytea[], $7::boolean[])
+                 AS entry (time, seconds, payload, has_gpus)
+         ), host AS (
+             UPDATE hosts SET
+                 last_sample_time = greatest(last_sample_time, $8),
+                 description = CASE WHEN last_sample_time >= $8 THEN description ELSE $9 END,
+                 interval_seconds = CASE WHEN last_sample_time >= $8 THEN interval_seconds ELSE $10 END,
+                 device_ids = CASE WHEN upper(reported) >= $8 + $12 THEN device_ids
+                                   ELSE coalesce($11, device_ids) END,
+                 reported = reported + (
+                     SELECT coalesce(range_agg(int8range(time - seconds, time + $12)), '{}')
+                     FROM entries WHERE has_gpus)
+             WHERE organisation_id = $1 AND id = $3
+             RETURNING last_sample_time
+         ), added AS (
+             INSERT INTO samples (organisation_id, block, time, host_id, interval_seconds, payload)
+             SELECT $1, $2, time, $3, seconds, payload FROM host, entries
+             ON CONFLICT DO NOTHING
+             RETURNING time
+         ), marks AS (
+             INSERT INTO dirty (organisation_id, block, level, bucket, minutes)
+             SELECT $1, $2, 900, minute / 15 * 900, bit_or(1 << (minute % 15)::integer)
+             FROM host, added, generate_series(
+                 (time - 1) / 60, (least(time + $13 - 1, last_sample_time) - 1) / 60) AS minute
+             GROUP BY minute / 15
+         )
+         SELECT count(*) FROM added",
+    )
+    .bind(organisation)
+    .bind(place.block)
+    .bind(place.id)
+    .bind(Vec::from_iter(entries.iter().map(|entry| entry.time)))
+    .bind(Vec::from_iter(entries.iter().map(|entry| entry.interval_seconds.cast_signed())))
+    .bind(payloads.collect::<anyhow::Result<Vec<_>>>()?)
+    .bind(Vec::from_iter(entries.iter().map(|entry| has_gpus(&entry))))
+    .bind(newest.time)
+    .bind(Json(host))
+    .bind(newest.interval_seconds.cast_signed())
+    .bind(device_ids)
+    .bind(SILENT_AFTER_SECONDS)
+    .bind(REACH_SECONDS)
+    .fetch_one(&store.pool)
+    .await?;
+    Ok(added as usize)
+}
+
+/// A block's samples in time order, each with the seconds that it counts for.
+pub(super) fn read(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    block: i32,
+    window: Window,
+) -> impl Stream<Item = Result<(Entry, u32)>> {
+    // Rows before the window come without payloads, only to say when each host last reported.
+    let rows = sqlx::query_as::<_, (i64, i64, i32, Option<Vec<u8>>)>(
+        "SELECT host_id, time, interval_seconds, CASE WHEN time > $3 THEN payload END
+         FROM samples
+         WHERE organisation_id = $1 AND block = $2 AND time > $3 - $5 AND time <= $4
+         ORDER BY time",
+    )
+    .bind(organisation)
+    .bind(block)
+    .bind(window.from)
+    .bind(window.to)
+    .bind(REACH_SECONDS)
+    .fetch(db);
+    let mut last_times = FxHashMap::default();
+    let mut counted = move |row: sqlx::Result<(i64, i64, i32, Option<Vec<u8>>)>| {
+        let (host, time, interval_seconds, payload) = row?;
+        let since_last = last_times.insert(host, time).map_or(i64::MAX, |last| time - last);
+        let Some(payload) = payload else { return Ok(None) };
+        let counted_seconds = since_last.min(interval_seconds.into()) as u32;
+        let sample = StoredSample::unpack(&payload)?;
+        let entry = Entry { time, interval_seconds: interval_seconds.cast_unsigned(), sample };
+        Ok(Some((entry, counted_seconds)))
+    };
+    rows.filter_map(move |row| std::future::ready(counted(row).transpose()))
+}

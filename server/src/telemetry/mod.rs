@@ -1,0 +1,50 @@
+//! The telemetry store: a log of accepted samples, and rollups rebuilt from it.
+
+mod cover;
+mod dictionary;
+pub mod hosts;
+mod level;
+pub mod log;
+mod packing;
+pub mod rebuild;
+pub mod retention;
+mod rollup;
+pub mod rollups;
+mod sample;
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use sqlx::PgPool;
+
+pub use self::dictionary::{DeviceEntry, Dictionary, HostPlace, NewDevice, NewWorkload};
+pub use self::level::{DAY, HOUR, Level, Window};
+pub use self::packing::PackedRollup;
+pub use self::retention::Retention;
+pub use self::rollup::{Key, MetricSums, Rollup, RollupBuilder, SM_STEPS, Time};
+pub use self::sample::{Part, Reading, State, StoredDevice, StoredSample, WHOLE};
+use crate::clock::Clock;
+use crate::error::Result;
+
+pub struct Store {
+    pub pool: PgPool,
+    pub clock: Clock,
+    pub retention: Retention,
+    pub dictionary: Dictionary,
+    log_dropped_before: AtomicI64,
+}
+
+impl Store {
+    /// Makes the partitions that today's samples need.
+    pub async fn open(pool: PgPool, clock: Clock, retention: Retention) -> Result<Self> {
+        let dictionary = Dictionary::new(pool.clone());
+        let store = Self { pool, clock, retention, dictionary, log_dropped_before: 0.into() };
+        retention::create_partitions(&store).await?;
+        Ok(store)
+    }
+
+    /// Samples before this are past retention.
+    pub fn oldest_accepted(&self) -> i64 {
+        let by_age = self.clock.unix() - self.retention.sample_seconds() - retention::LEEWAY;
+        by_age.max(self.log_dropped_before.load(Ordering::Relaxed) + HOUR)
+    }
+}

@@ -1,0 +1,202 @@
+//! Keeps rollups equal to the log. One rule serves open, ended and late buckets alike: under the
+//! block's lock, delete a bucket's marks, then rebuild it whole. Rebuilding can be repeated safely,
+//! where adding cannot, and a sample that commits meanwhile leaves a new mark.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use gpuherd_protocol::Metric;
+use sqlx::PgConnection;
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::cover::Span;
+use super::rollups::{self, Address};
+use super::{HOUR, Level, PackedRollup, RollupBuilder, Store, Window, log};
+use crate::error::{Error, Result};
+
+/// A bucket is built this long after it ends, so that samples on their way need no second build.
+const SETTLE_SECONDS: i64 = 60;
+const BUCKETS_PER_PASS: i64 = 1_000;
+/// Time that a pass gives to old buckets before it looks for new samples again.
+const BACKLOG_BUDGET: Duration = Duration::from_secs(3);
+
+pub async fn forever(store: &Store) {
+    loop {
+        let started = Instant::now();
+        let pause = match pass(store).await {
+            Ok(Pass { backlog: true, .. }) => Duration::ZERO,
+            // About a tenth of a core at most, while new data still shows within seconds.
+            Ok(_) => {
+                (started.elapsed() * 10).clamp(Duration::from_secs(1), Duration::from_secs(10))
+            }
+            Err(error) => {
+                warn!("rollups are falling behind: {}", error.with_causes());
+                Duration::from_secs(5)
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Rebuilds until nothing is due, leaving buckets that another replica is working on.
+pub async fn catch_up(store: &Store) -> Result<()> {
+    while pass(store).await?.rebuilt > 0 {}
+    Ok(())
+}
+
+#[derive(Default)]
+struct Pass {
+    rebuilt: usize,
+    backlog: bool,
+}
+
+async fn pass(store: &Store) -> Result<Pass> {
+    let now = store.clock.unix();
+    // Newest first, so that a backlog never starves live data. Six-hour rows come last, since
+    // queries can do without them.
+    let due: Vec<Address> = sqlx::query_as(
+        "SELECT DISTINCT organisation_id, block, level, bucket FROM dirty
+         WHERE minutes <> 0 OR bucket + level <= $1
+         ORDER BY level, bucket DESC LIMIT $2",
+    )
+    .bind(now - SETTLE_SECONDS)
+    .bind(BUCKETS_PER_PASS)
+    .fetch_all(&store.pool)
+    .await?;
+    let mut pass = Pass::default();
+    let mut backlog_since = None;
+    let mut failure = None;
+    for &address in &due {
+        if address.bucket < now - HOUR / 2
+            && backlog_since.get_or_insert_with(Instant::now).elapsed() > BACKLOG_BUDGET
+        {
+            pass.backlog = true;
+            break;
+        }
+        match rebuild(store, address).await {
+            Ok(rebuilt) => pass.rebuilt += usize::from(rebuilt),
+            // One unreadable bucket must not hold up the others.
+            Err(Error::Internal(error)) => failure = Some(error.context(format!("{address:?}"))),
+            Err(error) => return Err(error),
+        }
+    }
+    pass.backlog |= pass.rebuilt as i64 == BUCKETS_PER_PASS;
+    failure.map_or(Ok(pass), |error| Err(error.into()))
+}
+
+/// False if another replica has the block, or has already done this bucket.
+async fn rebuild(store: &Store, at: Address) -> Result<bool> {
+    let mut db = store.pool.begin().await?;
+    let locked: bool = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1, $2)")
+        .bind(at.organisation_id)
+        .bind(at.block)
+        .fetch_one(&mut *db)
+        .await?;
+    if !locked {
+        return Ok(false);
+    }
+    let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(false) };
+    let window = Window { from: at.bucket, to: at.bucket + at.level.seconds() };
+    if at.level == Level::SixHours {
+        from_quarters(&mut db, at, window).await?;
+    } else {
+        let now = store.clock.unix();
+        let ended = window.to <= now - SETTLE_SECONDS;
+        let minutes_kept = window.to > store.retention.minutes_kept_from(now) - HOUR;
+        from_log(&mut db, at, if minutes_kept { minutes } else { 0 }, ended).await?;
+        let parent =
+            Address { level: Level::SixHours, bucket: Level::SixHours.floor(at.bucket), ..at };
+        mark_unbuilt(&mut db, if ended { parent } else { at }).await?;
+    }
+    db.commit().await?;
+    Ok(true)
+}
+
+/// Builds the marked minutes of a quarter-hour, and the quarter-hour itself once it has ended.
+async fn from_log(db: &mut PgConnection, at: Address, minutes: u16, ended: bool) -> Result<()> {
+    let (first, end) = match ended {
+        true => (0, 15),
+        false => (minutes.trailing_zeros(), u16::BITS - minutes.leading_zeros()),
+    };
+    let after = |minutes: u32| at.bucket + i64::from(minutes) * 60;
+    let window = Window { from: after(first), to: after(end) };
+    let mut quarter = RollupBuilder::default();
+    let mut open: Option<(Address, RollupBuilder)> = None;
+    let mut built = Vec::new();
+    {
+        let mut samples = pin!(log::read(db, at.organisation_id, at.block, window));
+        while let Some((entry, counted_seconds)) = samples.try_next().await? {
+            if ended {
+                quarter.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
+            }
+            let bucket = Level::Minute.bucket_of(entry.time);
+            if let Some((address, minute)) = open.take_if(|(open, _)| open.bucket != bucket) {
+                built.push((address, pack(minute).await?));
+            }
+            if minutes >> ((bucket - at.bucket) / 60) & 1 == 1 {
+                let address = Address { level: Level::Minute, bucket, ..at };
+                let (_, minute) = open.get_or_insert_with(|| (address, RollupBuilder::default()));
+                minute.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
+            }
+        }
+    }
+    for (address, builder) in open.into_iter().chain(ended.then_some((at, quarter))) {
+        built.push((address, pack(builder).await?));
+    }
+    for (address, packed) in built {
+        rollups::write(db, address, packed).await?;
+    }
+    Ok(())
+}
+
+async fn from_quarters(db: &mut PgConnection, at: Address, window: Window) -> Result<()> {
+    let mut builder = RollupBuilder::default();
+    {
+        let span = Span { level: Level::Quarter, window };
+        let mut rows =
+            pin!(rollups::read(db, at.organisation_id, span, Some(at.block), Metric::ALL));
+        while let Some((_, quarter)) = rows.try_next().await? {
+            builder.add_rollup(&quarter);
+            tokio::task::yield_now().await;
+        }
+    }
+    rollups::write(db, at, pack(builder).await?).await
+}
+
+async fn pack(builder: RollupBuilder) -> Result<PackedRollup> {
+    Ok(spawn_blocking(|| builder.finish().pack()).await??)
+}
+
+/// The marked minutes as bits, or `None` if the bucket had no marks.
+async fn take_marks(db: &mut PgConnection, at: Address) -> Result<Option<u16>> {
+    let minutes: Option<i32> = sqlx::query_scalar(
+        "WITH taken AS (
+             DELETE FROM dirty
+             WHERE organisation_id = $1 AND block = $2 AND level = $3 AND bucket = $4
+             RETURNING minutes)
+         SELECT bit_or(minutes) FROM taken",
+    )
+    .bind(at.organisation_id)
+    .bind(at.block)
+    .bind(at.level)
+    .bind(at.bucket)
+    .fetch_one(db)
+    .await?;
+    Ok(minutes.map(|minutes| minutes as u16))
+}
+
+async fn mark_unbuilt(db: &mut PgConnection, at: Address) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO dirty (organisation_id, block, level, bucket, minutes)
+         VALUES ($1, $2, $3, $4, 0)",
+    )
+    .bind(at.organisation_id)
+    .bind(at.block)
+    .bind(at.level)
+    .bind(at.bucket)
+    .execute(db)
+    .await?;
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! Makes partitions ahead of time and drops them when they are old.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use chrono::NaiveDate;
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Transaction};
+use tracing::{info, warn};
+
+use super::{DAY, HOUR, Level, Store};
+use crate::clock::from_unix;
+use crate::database::Lock;
+use crate::error::Result;
+
+/// A sample that is just of age when sent is still taken when it arrives.
+pub(super) const LEEWAY: i64 = 600;
+/// Data outlives its retention by this, so that nothing in flight finds its partition gone.
+const MARGIN: i64 = DAY;
+/// A long backup blocks new partitions, so there are some to spare.
+const AHEAD: i64 = 7 * DAY;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub sample_days: u16,
+    /// At least `sample_days`.
+    pub rollup_days: u16,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { sample_days: 30, rollup_days: 400 }
+    }
+}
+
+impl Retention {
+    pub fn sample_seconds(self) -> i64 {
+        i64::from(self.sample_days) * DAY
+    }
+
+    pub fn rollup_seconds(self) -> i64 {
+        i64::from(self.rollup_days) * DAY
+    }
+
+    pub fn minutes_kept_from(self, now: i64) -> i64 {
+        Level::Quarter.floor(now - 2 * DAY)
+    }
+}
+
+/// One run of partitions: the log, or a level of rollups.
+struct Series {
+    prefix: &'static str,
+    level: Option<Level>,
+    width: i64,
+    written_from: i64,
+    kept_from: i64,
+}
+
+fn series(retention: Retention, now: i64) -> [Series; 4] {
+    let samples = now - retention.sample_seconds();
+    let rollups = now - retention.rollup_seconds();
+    let minutes = retention.minutes_kept_from(now);
+    [
+        ("samples", None, DAY, samples, samples),
+        ("rollups_1m", Some(Level::Minute), DAY, minutes, minutes),
+        ("rollups_15m", Some(Level::Quarter), 28 * DAY, samples, rollups),
+        ("rollups_6h", Some(Level::SixHours), 28 * DAY, samples, rollups),
+    ]
+    .map(|(prefix, level, width, written_from, kept_from)| Series {
+        prefix,
+        level,
+        width,
+        written_from: written_from - MARGIN,
+        kept_from: kept_from - MARGIN,
+    })
+}
+
+impl Series {
+    fn name(&self, start: i64) -> String {
+        format!("{}_{}", self.prefix, from_unix(start).format("%Y%m%d"))
+    }
+
+    fn start_of(&self, name: &str) -> Option<i64> {
+        let date = name.strip_prefix(self.prefix)?.strip_prefix('_')?;
+        Some(
+            NaiveDate::parse_from_str(date, "%Y%m%d")
+                .ok()?
+                .and_hms_opt(0, 0, 0)?
+                .and_utc()
+                .timestamp(),
+        )
+    }
+
+    fn definition(&self, start: i64) -> String {
+        let (name, end) = (self.name(start), start + self.width);
+        let bounds = match self.level.map(Level::seconds) {
+            None => format!("samples FOR VALUES FROM ({start}) TO ({end})"),
+            Some(level) => {
+                format!("rollups FOR VALUES FROM ({level}, {start}) TO ({level}, {end})")
+            }
+        };
+        format!("CREATE TABLE {name} PARTITION OF {bounds}")
+    }
+}
+
+pub async fn forever(store: &Store) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        if let Err(error) = apply(store).await {
+            warn!("partitions were not maintained: {}", error.with_causes());
+        }
+    }
+}
+
+pub async fn apply(store: &Store) -> Result<()> {
+    create_partitions(store).await?;
+    drop_partitions(store).await
+}
+
+pub(super) async fn create_partitions(store: &Store) -> Result<()> {
+    let now = store.clock.unix();
+    let (mut db, existing) = begin(store).await?;
+    for series in series(store.retention, now) {
+        let first = series.written_from - series.written_from.rem_euclid(series.width);
+        for start in (first..now + AHEAD).step_by(series.width as usize) {
+            if !existing.contains(&series.name(start)) {
+                sqlx::raw_sql(AssertSqlSafe(series.definition(start))).execute(&mut *db).await?;
+            }
+        }
+    }
+    let floor = sqlx::query_scalar("SELECT dropped_before FROM log_floor").fetch_one(&mut *db);
+    store.log_dropped_before.store(floor.await?, Ordering::Relaxed);
+    Ok(db.commit().await?)
+}
+
+async fn drop_partitions(store: &Store) -> Result<()> {
+    let now = store.clock.unix();
+    let (mut db, existing) = begin(store).await?;
+    let oldest_mark: Option<i64> =
+        sqlx::query_scalar("SELECT min(bucket) FROM dirty").fetch_one(&mut *db).await?;
+    let needed_from = oldest_mark.map_or(i64::MAX, |bucket| bucket - HOUR);
+    for series in series(store.retention, now) {
+        for start in existing.iter().filter_map(|name| series.start_of(name)) {
+            let end = start + series.width;
+            if end <= series.kept_from.min(needed_from) {
+                if series.level.is_none() {
+                    raise_log_floor(&mut db, &series.name(start), end).await?;
+                }
+                let statement = format!("DROP TABLE {}", series.name(start));
+                sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *db).await?;
+                info!("dropping {}, which is past retention", series.name(start));
+            }
+        }
+    }
+    Ok(db.commit().await?)
+}
+
+/// Only for a partition with samples, so that a clock that jumps far ahead and back does not close
+/// the future.
+async fn raise_log_floor(db: &mut PgConnection, partition: &str, end: i64) -> Result<()> {
+    let statement = format!(
+        "UPDATE log_floor SET dropped_before = greatest(dropped_before, {end})
+         WHERE EXISTS (SELECT FROM {partition})"
+    );
+    sqlx::raw_sql(AssertSqlSafe(statement)).execute(db).await?;
+    Ok(())
+}
+
+/// Takes turns with other replicas, and lists the partitions.
+async fn begin(store: &Store) -> Result<(Transaction<'static, Postgres>, Vec<String>)> {
+    let mut db = store.pool.begin().await?;
+    Lock::Partitions.hold(&mut db).await?;
+    // Ingest queues behind a waiting CREATE or DROP, so it gives up quickly and tries later.
+    sqlx::query("SET LOCAL lock_timeout = '2s'").execute(&mut *db).await?;
+    let existing = sqlx::query_scalar(
+        "SELECT relname::text FROM pg_inherits JOIN pg_class ON oid = inhrelid
+         WHERE inhparent IN ('samples'::regclass, 'rollups'::regclass)",
+    )
+    .fetch_all(&mut *db)
+    .await?;
+    Ok((db, existing))
+}

@@ -1,0 +1,116 @@
+//! The `rollups` table.
+
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use gpuherd_protocol::Metric;
+use sqlx::{PgConnection, Postgres, Transaction};
+
+use super::cover::{self, Span};
+use super::{Level, PackedRollup, Rollup, Store, Window};
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+/// Names one row.
+#[derive(Clone, Copy, Debug, sqlx::FromRow)]
+pub struct Address {
+    pub organisation_id: OrganisationId,
+    pub block: i32,
+    pub level: Level,
+    pub bucket: i64,
+}
+
+pub async fn write(db: &mut PgConnection, at: Address, packed: PackedRollup) -> Result<()> {
+    let (mut ids, mut offsets, mut metrics) = (Vec::new(), vec![0], Vec::new());
+    for (id, bytes) in packed.metrics {
+        metrics.extend(bytes);
+        ids.push(id);
+        offsets.push(i32::try_from(metrics.len()).map_err(anyhow::Error::from)?);
+    }
+    sqlx::query(
+        "INSERT INTO rollups
+             (organisation_id, block, level, bucket, core, metric_ids, metric_offsets, metrics)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+         ON CONFLICT (organisation_id, level, bucket, block) DO UPDATE
+         SET core = $5, metric_ids = $6, metric_offsets = $7, metrics = $8",
+    )
+    .bind(at.organisation_id)
+    .bind(at.block)
+    .bind(at.level)
+    .bind(at.bucket)
+    .bind(packed.core)
+    .bind(ids)
+    .bind(offsets)
+    .bind(metrics)
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Each row of the span with its bucket, for one block or for all, with only the given metrics.
+pub(super) fn read<'a>(
+    db: &'a mut PgConnection,
+    organisation: OrganisationId,
+    span: Span,
+    block: Option<i32>,
+    metrics: &[Metric],
+) -> impl Stream<Item = Result<(i64, Rollup)>> + use<'a> {
+    let ids: Vec<i32> = metrics.iter().map(|metric| metric.spec().id.into()).collect();
+    let rows = sqlx::query_as::<_, (i64, Vec<u8>, Vec<Option<Vec<u8>>>)>(
+        "SELECT bucket, core, ARRAY(
+             SELECT substring(metrics FROM metric_offsets[at] + 1
+                                      FOR metric_offsets[at + 1] - metric_offsets[at])
+             FROM unnest($6) WITH ORDINALITY AS wanted (id, place),
+                  array_position(metric_ids, wanted.id) AS at
+             ORDER BY place)
+         FROM rollups
+         WHERE organisation_id = $1 AND level = $2 AND bucket >= $3 AND bucket < $4
+           AND (block = $5 OR $5 IS NULL)",
+    )
+    .bind(organisation)
+    .bind(span.level)
+    .bind(span.window.from)
+    .bind(span.window.to)
+    .bind(block)
+    .bind(ids.clone())
+    .fetch(db);
+    rows.map(move |row| {
+        let (bucket, core, columns) = row?;
+        let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
+        Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack()?))
+    })
+}
+
+/// The rows that add up to a window, all from one snapshot.
+pub struct Scan {
+    snapshot: Transaction<'static, Postgres>,
+    organisation: OrganisationId,
+    spans: Vec<Span>,
+}
+
+impl Scan {
+    /// No row straddles one of the `cuts`, which fall on whole hours.
+    pub async fn begin(
+        store: &Store,
+        organisation: OrganisationId,
+        window: Window,
+        cuts: &[i64],
+    ) -> Result<Self> {
+        let mut snapshot =
+            store.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let unbuilt: Vec<(Level, i64)> = sqlx::query_as(
+            "SELECT DISTINCT level, bucket FROM dirty WHERE organisation_id = $1 AND minutes = 0",
+        )
+        .bind(organisation)
+        .fetch_all(&mut *snapshot)
+        .await?;
+        Ok(Self { snapshot, organisation, spans: cover::cover(window, &unbuilt, cuts) })
+    }
+
+    /// The next run of rows, until none is left.
+    pub fn next_rows(
+        &mut self,
+        metrics: &[Metric],
+    ) -> Option<impl Stream<Item = Result<(i64, Rollup)>> + Unpin + use<'_>> {
+        let span = self.spans.pop()?;
+        Some(read(&mut self.snapshot, self.organisation, span, None, metrics).into_stream())
+    }
+}

@@ -1,0 +1,38 @@
+//! Static files, compiled in. Their addresses carry a hash, so browsers may keep them for good.
+
+use std::sync::LazyLock;
+
+use axum::extract::Path;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use ring::digest::{Context, SHA256};
+
+use super::page::{self, PageResult};
+
+const CSS: &str = "text/css; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: [(&str, &str, &[u8]); 5] = [
+    ("base.css", CSS, include_bytes!("../../../static/base.css")),
+    ("overview.css", CSS, include_bytes!("../../../static/overview.css")),
+    ("app.js", SCRIPT, include_bytes!("../../../static/app.js")),
+    ("htmx.js", SCRIPT, include_bytes!("../../../static/vendor/htmx-4.0.1.min.js")),
+    ("logo.svg", "image/svg+xml", include_bytes!("../../../static/logo.svg")),
+];
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let mut hash = Context::new(&SHA256);
+    FILES.iter().for_each(|(.., bytes)| hash.update(bytes));
+    hex::encode(&hash.finish().as_ref()[..6])
+});
+
+pub fn url(name: &str) -> String {
+    format!("/static/{name}?v={}", *VERSION)
+}
+
+pub async fn serve(Path(name): Path<String>) -> PageResult {
+    let &(_, kind, bytes) =
+        FILES.iter().find(|(own, ..)| *own == name).ok_or_else(page::not_found)?;
+    let headers = [(CONTENT_TYPE, kind), (CACHE_CONTROL, "public, max-age=31536000, immutable")];
+    Ok((headers, bytes).into_response())
+}

@@ -1,0 +1,60 @@
+//! The HTML edge. A page is a struct with a template, filled by the same functions as the API.
+
+mod add_host;
+mod assets;
+mod entry;
+mod format;
+mod overview;
+mod page;
+mod prices;
+mod session;
+mod tokens;
+mod views;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::csrf::{CsrfLayer, ProtectionError};
+
+use self::page::PageError;
+use crate::app::App;
+use crate::error::Error;
+use crate::gate;
+
+const FORM_BYTES: usize = 32 << 10;
+
+pub fn router() -> Router<App> {
+    Router::new()
+        .route("/", get(overview::show))
+        .route("/hosts/add", get(add_host::show).post(add_host::create_token))
+        .route("/hosts/first", get(add_host::await_first))
+        .route("/settings", get(|| async { Redirect::to(prices::PATH) }))
+        .route(prices::PATH, get(prices::show).post(prices::create))
+        .route("/settings/prices/delete", post(prices::delete))
+        .route(tokens::PATH, get(tokens::show).post(tokens::create))
+        .route("/settings/tokens/revoke", post(tokens::revoke))
+        .route(session::SIGN_IN_PATH, get(entry::show_sign_in).post(entry::sign_in))
+        .route("/sign-out", post(entry::sign_out))
+        .route("/setup", get(entry::show_setup).post(entry::complete_setup))
+        .route("/demo", get(entry::enter_demo))
+        .route("/static/{name}", get(assets::serve))
+        .fallback(|| async { page::not_found() })
+        .layer(DefaultBodyLimit::max(FORM_BYTES))
+        .layer(CsrfLayer::new().with_rejection_response(refuse_cross_site))
+        .layer(from_fn(deadline))
+        .layer(CatchPanicLayer::custom(|_| {
+            PageError(anyhow::anyhow!("a page panicked").into()).into_response()
+        }))
+}
+
+fn refuse_cross_site(_: ProtectionError) -> Response {
+    let why = "this form came from another site; open gpuherd itself and send it from there";
+    PageError(Error::Forbidden(why.into())).into_response()
+}
+
+async fn deadline(request: Request, next: Next) -> Result<Response, PageError> {
+    Ok(gate::with_deadline(next.run(request)).await?)
+}

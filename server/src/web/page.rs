@@ -1,0 +1,87 @@
+//! What all pages share: rendering, forms and errors.
+
+use askama::Template;
+use axum::Form;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::app::App;
+use crate::error::Error;
+
+pub type PageResult = Result<Response, PageError>;
+
+pub struct PageError(pub Error);
+
+#[derive(Template)]
+#[template(path = "error.html")]
+struct ErrorPage {
+    title: &'static str,
+    message: String,
+}
+
+pub fn render(page: &impl Template) -> PageResult {
+    Ok(Html(page.render().map_err(|error| Error::Internal(error.into()))?).into_response())
+}
+
+/// Shows a form again with what was wrong, unless the fault is not the form's.
+pub fn render_refusal<T: Template>(error: Error, form: impl FnOnce(String) -> T) -> PageResult {
+    match error {
+        Error::Invalid(_) | Error::Unauthenticated(_) => {
+            Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&form(sentence(&error)))?).into_response())
+        }
+        other => Err(other.into()),
+    }
+}
+
+pub fn not_found() -> PageError {
+    PageError(Error::NotFound("there is no page at this address".into()))
+}
+
+fn sentence(error: &Error) -> String {
+    let text = error.to_string();
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+impl From<Error> for PageError {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for PageError {
+    fn into_response(self) -> Response {
+        self.0.log();
+        let status = self.0.status();
+        let title = match status {
+            StatusCode::NOT_FOUND => "Not found",
+            StatusCode::FORBIDDEN => "Not allowed",
+            StatusCode::SERVICE_UNAVAILABLE => "Not available right now",
+            _ if status.is_client_error() => "That did not work",
+            _ => "Something broke",
+        };
+        let page = ErrorPage { title, message: sentence(&self.0) };
+        (status, Html(page.render().unwrap_or_else(|_| title.to_owned()))).into_response()
+    }
+}
+
+/// A posted form.
+pub struct Submitted<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Submitted<T> {
+    type Rejection = PageError;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, PageError> {
+        let form = Form::from_request(request, app).await;
+        Ok(Self(form.map_err(|why| Error::Malformed(why.body_text()))?.0))
+    }
+}
+
+/// The form of a button that acts on one row.
+#[derive(Deserialize)]
+pub struct RowForm {
+    pub id: i64,
+}

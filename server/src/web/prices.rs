@@ -1,0 +1,98 @@
+use askama::Template;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect};
+use chrono::{NaiveDate, NaiveTime};
+use serde::Deserialize;
+
+use super::format;
+use super::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::accounts::sign_ins::Viewer;
+use crate::app::App;
+use crate::cost::estimates::{self, Estimate};
+use crate::cost::prices::{self, NewPrice, Price};
+use crate::error::{Error, Result};
+use crate::telemetry::hosts;
+
+pub const PATH: &str = "/settings/prices";
+
+#[derive(Template)]
+#[template(path = "prices.html")]
+struct PricesPage {
+    viewer: Viewer,
+    prices: Vec<Price>,
+    estimates: Vec<Estimate>,
+    models: Vec<String>,
+    form: PriceForm,
+    refusal: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PriceForm {
+    model: String,
+    tags: String,
+    per_gpu_hour: String,
+    from: String,
+}
+
+impl PriceForm {
+    fn price(&self) -> Result<NewPrice> {
+        let invalid = |why: &str| Error::Invalid(why.to_owned());
+        let tag = |tag: &str| {
+            let (key, value) = tag.split_once(':').or_else(|| tag.split_once('='))?;
+            Some((key.trim().to_owned(), value.trim().to_owned()))
+        };
+        let tags = self.tags.split(',').filter(|tag| !tag.trim().is_empty()).map(tag);
+        let from = (!self.from.is_empty()).then(|| self.from.parse::<NaiveDate>()).transpose();
+        let from = from.map_err(|_| invalid("from: is not a date such as 2026-12-01"))?;
+        Ok(NewPrice {
+            model: Some(self.model.clone()).filter(|model| !model.is_empty()),
+            tags: (tags.collect::<Option<_>>()).ok_or_else(|| {
+                invalid("host tags: write them as provider:aws, region:us-east-1")
+            })?,
+            per_gpu_hour: (self.per_gpu_hour.trim().parse())
+                .map_err(|_| invalid("price: is not a number such as 4.25"))?,
+            from: from.map(|date| date.and_time(NaiveTime::MIN).and_utc()),
+            to: None,
+        })
+    }
+}
+
+async fn page(app: &App, viewer: Viewer, form: PriceForm) -> Result<PricesPage> {
+    Ok(PricesPage {
+        prices: prices::list(&app.store.pool, viewer.organisation).await?,
+        estimates: estimates::all(),
+        models: hosts::models(&app.store, viewer.organisation).await?,
+        viewer,
+        form,
+        refusal: None,
+    })
+}
+
+pub async fn show(State(app): State<App>, viewer: Viewer) -> PageResult {
+    render(&page(&app, viewer, PriceForm::default()).await?)
+}
+
+pub async fn create(
+    State(app): State<App>,
+    viewer: Viewer,
+    Submitted(form): Submitted<PriceForm>,
+) -> PageResult {
+    let (pool, now) = (&app.store.pool, app.store.clock.now());
+    match async { prices::create(pool, viewer.organisation, form.price()?, now).await }.await {
+        Ok(_) => Ok(Redirect::to(PATH).into_response()),
+        Err(error) => {
+            let page = page(&app, viewer, form).await?;
+            render_refusal(error, |why| PricesPage { refusal: Some(why), ..page })
+        }
+    }
+}
+
+pub async fn delete(
+    State(app): State<App>,
+    viewer: Viewer,
+    Submitted(row): Submitted<RowForm>,
+) -> PageResult {
+    prices::delete(&app.store.pool, viewer.organisation, row.id).await?;
+    Ok(Redirect::to(PATH).into_response())
+}
