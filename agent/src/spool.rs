@@ -224,10 +224,8 @@ impl Index {
             };
             let disk_bytes = file.metadata()?.len().next_multiple_of(BLOCK_BYTES);
             match suffix {
-                WAITING => {
-                    drop(index.waiting.insert(number, Entry { disk_bytes, not_before: None }))
-                }
-                REFUSED => drop(index.refused.insert(number, disk_bytes)),
+                WAITING => _ = index.waiting.insert(number, Entry { disk_bytes, not_before: None }),
+                REFUSED => _ = index.refused.insert(number, disk_bytes),
                 _ => continue,
             }
             index.disk_bytes += disk_bytes;

@@ -10,12 +10,13 @@ use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use hyper_util::rt::TokioTimer;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sqlx::postgres::PgConnectOptions;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::accounts::{organisations, setup};
 use crate::app::{App, Shared, Site};
@@ -47,6 +48,7 @@ pub struct Settings {
 pub async fn run(settings: Settings) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    allow_many_connections();
     let listener = TcpListener::bind(settings.listen).with_context(|| {
         format!("cannot listen on {}; choose another --listen", settings.listen)
     })?;
@@ -79,6 +81,14 @@ pub async fn run(settings: Settings) -> Result<()> {
         postgres.stop().await;
     }
     outcome
+}
+
+/// Every host keeps a connection open, and the usual soft limit is 1,024 files.
+fn allow_many_connections() {
+    let files = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(files).and_then(|(_, most)| setrlimit(files, most, most)) {
+        warn!("cannot raise the limit on open files, which bounds the number of hosts: {error}");
+    }
 }
 
 async fn serve(
