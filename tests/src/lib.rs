@@ -1,1 +1,31 @@
+//! Runs the real programs, for the end-to-end tests and the benchmarks.
 
+mod agent;
+mod http;
+mod programs;
+mod server;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use self::agent::Agent;
+pub use self::http::{Api, Reply, install_crypto};
+pub use self::programs::{Program, Running, repository};
+pub use self::server::{ADMIN_TOKEN, Server};
+
+/// Generous, since it is reached only when a test fails.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Looks again and again until what it sees passes the check, and returns that.
+#[track_caller]
+pub fn eventually<T: Debug>(mut look: impl FnMut() -> T, check: impl Fn(&T) -> bool) -> T {
+    let started = Instant::now();
+    loop {
+        let seen = look();
+        if check(&seen) {
+            return seen;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting; last saw {seen:#?}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,33 @@
+.PHONY: demo test bench lint
+
+# Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
+ARGS ?=
+SHELL_SCRIPTS := .ci/run scripts/install-tools
+PYTHON_SCRIPTS := scripts/gpu-check
+
+demo:
+	@scripts/install-tools postgresql
+	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
+
+test:
+	@scripts/install-tools postgresql python3
+	cargo test --locked --workspace $(ARGS)
+
+bench:
+	@scripts/install-tools postgresql
+	cargo run --locked --release --workspace --bin bench -- $(ARGS)
+
+lint: target/lint-tools/ready
+	@scripts/install-tools shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	shellcheck $(SHELL_SCRIPTS)
+	target/lint-tools/bin/ruff check $(PYTHON_SCRIPTS)
+	target/lint-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
+	target/lint-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
+
+target/lint-tools/ready: scripts/lint-requirements.txt
+	@scripts/install-tools python3-venv
+	python3 -m venv target/lint-tools
+	target/lint-tools/bin/pip install --quiet --requirement $<
+	touch $@

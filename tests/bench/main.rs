@@ -1,0 +1,152 @@
+//! `make bench`: a generated fleet against the release server. `docs/performance.md` has the method.
+
+mod fleet;
+mod history;
+mod load;
+mod usage;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use chrono::Utc;
+use clap::Parser;
+use gpuherd::clock::rfc3339;
+use gpuherd::telemetry::{DAY, Level, Window};
+use gpuherd_tests::{Server, eventually};
+
+use self::fleet::{Fleet, GPUS_PER_HOST, INTERVAL_SECONDS};
+use self::load::Agents;
+use self::usage::Usage;
+
+/// Measures ingest, memory and queries, and fails if a target is missed.
+#[derive(Parser)]
+struct Flags {
+    #[arg(long, default_value_t = 10_000)]
+    gpus: u64,
+    /// Length of each of the two live phases
+    #[arg(long, default_value_t = 60)]
+    seconds: i64,
+}
+
+/// "Room to spare" on two cores: the server and Postgres together leave one of them free.
+const MOST_CORES: f64 = 1.0;
+const MOST_MEGABYTES: f64 = 300.0;
+const FUNNEL_P95_MILLISECONDS: f64 = 100.0;
+const MOST_LAG_SECONDS: f64 = 30.0;
+
+const QUERIES: [(&str, &str, Option<f64>); 3] = [
+    ("24-hour funnel", "/api/v1/fleet/funnel", Some(FUNNEL_P95_MILLISECONDS)),
+    ("24-hour funnel of one team", "/api/v1/fleet/funnel?tag=team:team-7", None),
+    ("24-hour hosts, all metrics", "/api/v1/fleet?by=host&sort=waste", None),
+];
+
+#[derive(Default)]
+struct Report {
+    missed: bool,
+}
+
+impl Report {
+    fn line(&mut self, what: &str, value: f64, unit: &str, most: Option<f64>) {
+        let verdict = most.map_or(String::new(), |most| {
+            self.missed |= value > most;
+            format!("{} (at most {most})", if value > most { "MISSED" } else { "met" })
+        });
+        println!("  {what:<44}{value:>12.2} {unit:<8}{verdict}");
+    }
+
+    fn latency(&mut self, what: &str, mut times: Vec<Duration>, most_p95: Option<f64>) {
+        times.sort_unstable();
+        for (percent, most) in [(50, None), (95, most_p95)] {
+            let time = times[(times.len() * percent).div_ceil(100) - 1];
+            let what = format!("{what}, p{percent} of {}", times.len());
+            self.line(&what, time.as_secs_f64() * 1e3, "ms", most);
+        }
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    let flags = Flags::parse();
+    let fleet = Fleet { hosts: flags.gpus.div_ceil(GPUS_PER_HOST) };
+    let cores = std::thread::available_parallelism()?;
+    println!("{} simulated GPUs on {} hosts; {cores} cores", fleet.gpus(), fleet.hosts);
+    usage::allow_many_connections()?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let server = Server::start(&["serve", "--tls-generate"]);
+    let agents = Arc::new(Agents::new(&server, fleet)?);
+    let mut report = Report::default();
+
+    // One whole quarter-hour goes through ingest, so that closing it is part of the run.
+    let logged_from = Level::Quarter.floor(Utc::now().timestamp() - 60) - 900;
+    let began = Level::SixHours.floor(logged_from - DAY);
+    println!("History, written straight into rollups with the production encoder");
+    let url = Server::database_url_in(server.data_dir());
+    runtime.block_on(history::write(&url, fleet, Window { from: began, to: logged_from }))?;
+
+    println!("Backlog: every host sends its spool at once, over HTTPS");
+    let (mut sent_until, started) = (last_tick(), Instant::now());
+    runtime.block_on(agents.send_backlog(Window { from: logged_from, to: sent_until }))?;
+    wait_until_counted(&server, fleet, Window { from: began, to: sent_until });
+    let gpu_samples = fleet.gpus() as i64 * (sent_until - logged_from) / INTERVAL_SECONDS;
+    let rate = gpu_samples as f64 / started.elapsed().as_secs_f64();
+    report.line("GPU samples stored and rolled up", rate, "a second", None);
+    while sent_until < last_tick() {
+        let from = std::mem::replace(&mut sent_until, last_tick());
+        runtime.block_on(agents.send_backlog(Window { from, to: sent_until }))?;
+    }
+
+    println!("Live: every host pushes each {INTERVAL_SECONDS} s on a connection of its own");
+    let seconds = (flags.seconds / INTERVAL_SECONDS).max(1) * INTERVAL_SECONDS;
+    let phase = |number: i64| {
+        let from = sent_until + number * seconds;
+        Window { from, to: from + seconds }
+    };
+    // The first round only falls into step with the clock.
+    runtime.block_on(agents.send_live(phase(0)))?;
+    let before = Usage::of(&server)?;
+    report.latency("Push", runtime.block_on(agents.send_live(phase(1)))?, None);
+    let [own, postgres] = Usage::of(&server)?.cores_since(&before);
+    report.line("Server CPU", own, "cores", None);
+    report.line("Postgres CPU", postgres, "cores", None);
+    report.line("Both", own + postgres, "cores", Some(MOST_CORES));
+
+    println!("Queries, one at a time, while the pushes go on");
+    let (pushing, window) = (Arc::clone(&agents), phase(2));
+    let pushes = runtime.spawn(async move { pushing.send_live(window).await });
+    let mut times = QUERIES.map(|_| Vec::new());
+    while !pushes.is_finished() {
+        for ((_, path, _), times) in QUERIES.iter().zip(&mut times) {
+            let started = Instant::now();
+            server.api.get(path).json();
+            times.push(started.elapsed());
+        }
+    }
+    let pushed = Instant::now();
+    report.latency("Push", runtime.block_on(pushes)?.context("a push failed")?, None);
+    for ((what, _, most), times) in QUERIES.into_iter().zip(times) {
+        report.latency(what, times, most);
+    }
+
+    println!("At the end, with every GPU-second accounted for");
+    wait_until_counted(&server, fleet, Window { from: began, to: window.to });
+    let lag = pushed.elapsed().as_secs_f64();
+    report.line("Last push until it shows", lag, "s", Some(MOST_LAG_SECONDS));
+    let peak = usage::peak_megabytes(&server)?;
+    report.line("Server's peak resident memory", peak, "MB", Some(MOST_MEGABYTES));
+    Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn last_tick() -> i64 {
+    Utc::now().timestamp() / INTERVAL_SECONDS * INTERVAL_SECONDS
+}
+
+fn wait_until_counted(server: &Server, fleet: Fleet, window: Window) {
+    let path = format!("/api/v1/fleet/funnel?from={}", rfc3339(window.from));
+    let expected = (fleet.gpus() as i64 * (window.to - window.from)) as f64;
+    let gpu_seconds = || {
+        std::thread::sleep(Duration::from_millis(250));
+        server.api.get(&path).json()["gpu_hours"]["total"].as_f64().map(|hours| hours * 3600.0)
+    };
+    eventually(gpu_seconds, |seen| seen.map(f64::round) == Some(expected));
+}

@@ -1,0 +1,119 @@
+//! Builds the shipped programs, starts them, and ends them with the test.
+
+use std::env::{self, consts};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+use crate::eventually;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ has a parent")
+}
+
+/// Cargo does not build another package's binaries for a test, so this asks it to.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository()).args(["build", "--quiet", "--workspace"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    // Build scripts watch these, and would all run again.
+    let of_this_package = |name: &str| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.starts_with(prefix))
+    };
+    for (name, _) in env::vars_os().filter(|(name, _)| of_this_package(&name.to_string_lossy())) {
+        cargo.env_remove(name);
+    }
+    assert!(cargo.status().expect("cargo runs").success(), "the programs did not build");
+    let own = env::current_exe().expect("this program has a path");
+    own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).expect("a target folder").into()
+});
+
+#[derive(Clone, Copy)]
+pub enum Program {
+    Server,
+    Agent,
+}
+
+impl Program {
+    pub fn path(self) -> PathBuf {
+        BUILT.join(match self {
+            Self::Server => "gpuherd",
+            Self::Agent => "gpuherd-agent",
+        })
+    }
+
+    /// With none of the developer's own settings, so that a test cannot reach their database.
+    pub fn command(self) -> Command {
+        let mut command = Command::new(self.path());
+        let kept = ["PATH", "GPUHERD_POSTGRES_BIN"];
+        command.env_clear().envs(kept.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        command
+    }
+}
+
+pub(crate) fn test_nvml_library() -> PathBuf {
+    BUILT.join(format!("{}gpuherd_test_nvml{}", consts::DLL_PREFIX, consts::DLL_SUFFIX))
+}
+
+/// A process that is stopped when this is dropped. Its output is shown if the test fails.
+pub struct Running {
+    child: Child,
+    output: NamedTempFile,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let output = NamedTempFile::new().expect("a temporary file");
+        let to_file = || output.as_file().try_clone().expect("a second handle");
+        let child = command.stdin(Stdio::null()).stdout(to_file()).stderr(to_file()).spawn();
+        Self { child: child.expect("the program starts"), output }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Both streams, so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path()).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for `prefix` to be printed, and returns the rest of its line.
+    #[track_caller]
+    pub fn printed_after(&mut self, prefix: &str) -> String {
+        let look = || {
+            let ended = !self.is_alive();
+            let output = self.output();
+            let line = output.split_once(prefix).and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(line.is_some() || !ended, "it ended without printing {prefix:?}");
+            line.map(|(rest, _)| rest.to_owned())
+        };
+        eventually(look, Option::is_some).unwrap_or_default()
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Sends the signal and waits for the end.
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        if self.is_alive() {
+            kill(Pid::from_raw(self.id().cast_signed()), signal).expect("our own child");
+        }
+        self.child.wait().expect("our own child")
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop(Signal::SIGTERM);
+        if std::thread::panicking() {
+            eprintln!("--- output of process {}\n{}", self.id(), self.output());
+        }
+    }
+}

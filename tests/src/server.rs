@@ -1,0 +1,81 @@
+//! A `gpuherd` process on a free port, with a data directory of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Api, Program, Running};
+
+pub const ADMIN_TOKEN: &str = "a-bootstrap-token-of-32-characters";
+
+pub struct Server {
+    pub process: Running,
+    pub url: String,
+    /// Signed in with the admin token.
+    pub api: Api,
+    arguments: Vec<String>,
+    database_url: Option<String>,
+    dir: TempDir,
+}
+
+impl Server {
+    /// `arguments` begin with `serve` or `demo`.
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::start_on(None, arguments)
+    }
+
+    pub fn start_on(database_url: Option<String>, arguments: &[&str]) -> Self {
+        let dir = TempDir::new().expect("a temporary folder");
+        let arguments = Vec::from_iter(arguments.iter().map(|&argument| argument.to_owned()));
+        let mut command = command(&arguments, "127.0.0.1:0", dir.path(), database_url.as_deref());
+        let mut process = Running::start(&mut command);
+        let url = process.printed_after("listening on ");
+        let authority = fs::read(dir.path().join("ca.pem")).ok();
+        let api = Api::new(&url, authority.as_deref()).with_token(Some(ADMIN_TOKEN));
+        Self { process, url, api, arguments, database_url, dir }
+    }
+
+    /// After a stop, on the same port and data.
+    pub fn start_again(&mut self) {
+        let (_, address) = self.url.split_once("://").expect("a URL");
+        let database_url = self.database_url.as_deref();
+        let mut command = command(&self.arguments, address, self.dir.path(), database_url);
+        self.process = Running::start(&mut command);
+        self.process.printed_after("listening on ");
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn authority_file(&self) -> PathBuf {
+        self.data_dir().join("ca.pem")
+    }
+
+    /// Of the Postgres that a server runs in this data directory.
+    pub fn database_url_in(data_dir: &Path) -> String {
+        format!("postgres://gpuherd@localhost/postgres?host={}/postgres", data_dir.display())
+    }
+
+    /// The id of its own Postgres' first process, while that runs.
+    pub fn postgres_id(&self) -> Option<i32> {
+        let text = fs::read_to_string(self.data_dir().join("postgres/data/postmaster.pid")).ok()?;
+        text.lines().next()?.parse().ok()
+    }
+
+    pub fn new_agent_token(&self) -> String {
+        let token = self.api.post("/api/v1/tokens", &json!({"name": "test", "kind": "agent"}));
+        token.json()["secret"].as_str().expect("a secret").to_owned()
+    }
+}
+
+fn command(arguments: &[String], listen: &str, dir: &Path, database_url: Option<&str>) -> Command {
+    let mut command = Program::Server.command();
+    command.args(arguments).args(["--listen", listen]).arg("--data-dir").arg(dir);
+    command.env("GPUHERD_BOOTSTRAP_TOKEN", ADMIN_TOKEN);
+    command.envs(database_url.map(|url| ("DATABASE_URL", url)));
+    command
+}

@@ -1,0 +1,45 @@
+//! The simulated fleet.
+
+use gpuherd_tests::{Server, eventually};
+use serde_json::json;
+
+use crate::fixtures::{INGEST, Visitor, idle_batch, number, past_hour};
+
+#[test]
+fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
+    let mut demo = Server::start(&["demo"]);
+    let link = format!("/demo?key={}", demo.process.printed_after("/demo?key="));
+    let mut visitor = Visitor::of(&demo);
+    assert_eq!(visitor.open("/demo?key=a-guess").status, 403);
+    assert_eq!(visitor.open(&link).header("location"), "/");
+    for path in ["/", "/hosts/add", "/settings/prices", "/settings/tokens"] {
+        assert!(visitor.open(path).text.contains("Simulated data"), "{path}");
+    }
+    for story in gpuherd::demo::STORIES {
+        assert!(visitor.open(&format!("/?{}", story.query)).text.contains("east-h100-"));
+    }
+
+    let get = |path: &str| demo.api.get(path).json();
+    let funnel = get("/api/v1/fleet/funnel");
+    assert!((500.0..=504.0).contains(&number(&funnel["devices"]["total"])));
+    assert!(number(&funnel["cost"]["idle"]) > 0.0);
+    assert_eq!(get("/api/v1/fleet?by=cluster")["row_count"], 3);
+    assert_eq!(get("/api/v1/fleet?group=team")["row_count"], 6);
+    let last_sample = || get("/api/v1/hosts?limit=1")["hosts"][0]["last_sample_at"].clone();
+    let before = last_sample();
+    eventually(last_sample, |now| *now != before);
+
+    demo.api.post(INGEST, &idle_batch("real", &[past_hour()])).assert_problem(403, &["simulated"]);
+
+    // Even on the demo's own database, a real organisation sees none of it.
+    let mut real = gpuherd_tests::Program::Server.command();
+    real.args(["serve", "--listen", "127.0.0.1:0"]);
+    real.env("DATABASE_URL", Server::database_url_in(demo.data_dir()));
+    let token = "another-bootstrap-token-of-32-characters";
+    let mut real = gpuherd_tests::Running::start(real.env("GPUHERD_BOOTSTRAP_TOKEN", token));
+    let api = gpuherd_tests::Api::new(&real.printed_after("listening on "), None);
+    let api = api.with_token(Some(token));
+    assert_eq!(api.get("/api/v1/fleet/funnel").json()["devices"]["total"], 0);
+    assert_eq!(api.get("/api/v1/hosts").json()["hosts"], json!([]));
+    assert_eq!(api.get("/api/v1/prices").json()["prices"], json!([]));
+}

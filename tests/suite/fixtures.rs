@@ -1,0 +1,178 @@
+//! Small batches, and helpers that several groups of tests use.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use chrono::Utc;
+use gpuherd::accounts::{OrganisationId, organisations};
+use gpuherd::clock::{Clock, from_unix, rfc3339};
+use gpuherd::database::{self, EmbeddedPostgres};
+use gpuherd::telemetry::{HOUR, Retention, Store};
+use gpuherd_tests::{Api, Reply, Server, eventually};
+use reqwest::Method;
+use serde_json::{Value, json};
+use sqlx::{Connection, PgConnection};
+use tempfile::TempDir;
+
+pub const H100: &str = "NVIDIA H100 80GB HBM3";
+pub const INGEST: &str = "/api/v1/ingest";
+
+/// A whole hour that has ended.
+pub fn past_hour() -> i64 {
+    Utc::now().timestamp() / HOUR * HOUR - 2 * HOUR
+}
+
+/// One H100 that a job holds and does not use, for 300 s samples that end at these times.
+pub fn idle_batch(host: &str, times: &[i64]) -> Value {
+    let uuid = format!("GPU-{host}");
+    let sample = |&time: &i64| {
+        json!({"time": rfc3339(time), "interval_seconds": 300, "devices": [{
+            "uuid": uuid, "holders": [{"workload": "job"}],
+            "metrics": {"graphics_activity_percent": 0, "power_watts": 70.5}}]})
+    };
+    json!({
+        "host": {"id": host, "name": host, "tags": {"cluster": "east", "provider": "aws"}},
+        "devices": [{"uuid": uuid, "index": 0, "model": H100}],
+        "workloads": [{"id": "job", "kind": "pod", "name": "train-0", "tags": {"team": "vision"}}],
+        "samples": Vec::from_iter(times.iter().map(sample)),
+    })
+}
+
+/// The ends of the twelve 300 s samples in the hour from `start`.
+pub fn hour_from(start: i64) -> Vec<i64> {
+    (1..=12).map(|step| start + 300 * step).collect()
+}
+
+pub fn between(from: i64, to: i64) -> String {
+    format!("from={}&to={}", rfc3339(from), rfc3339(to))
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+pub fn close(a: f64, b: f64) -> bool {
+    (a - b).abs() <= 1e-9 * a.abs().max(b.abs())
+}
+
+/// Checks each number in `expected` against the same field of `actual`.
+#[track_caller]
+pub fn assert_figures(actual: &Value, expected: &Value) {
+    for (name, value) in expected.as_object().unwrap() {
+        assert!(close(number(&actual[name]), number(value)), "{name} is not {value} in {actual}");
+    }
+}
+
+/// The funnel, once the rollups have caught up to this many GPU-hours.
+#[track_caller]
+pub fn funnel_with(api: &Api, query: &str, gpu_hours: f64) -> Value {
+    eventually(
+        || api.get(&format!("/api/v1/fleet/funnel?{query}")).json(),
+        |funnel| close(number(&funnel["gpu_hours"]["total"]), gpu_hours),
+    )
+}
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
+
+/// One text column, from the server's own Postgres.
+pub fn select(server: &Server, sql: &'static str) -> Vec<String> {
+    block_on(async {
+        let url = Server::database_url_in(server.data_dir());
+        let mut db = PgConnection::connect(&url).await.unwrap();
+        sqlx::query_scalar(sql).fetch_all(&mut db).await.unwrap()
+    })
+}
+
+/// Makes requests as a browser does: with its cookie, and saying where a form came from.
+pub struct Visitor {
+    api: Api,
+    pub cookie: String,
+}
+
+pub const EMAIL: &str = "admin@example.com";
+pub const PASSWORD: &str = "a long enough password";
+
+impl Visitor {
+    pub fn of(server: &Server) -> Self {
+        Self { api: server.api.with_token(None), cookie: String::new() }
+    }
+
+    pub fn first_admin(server: &mut Server) -> Self {
+        let key = server.process.printed_after("/setup?key=");
+        let mut visitor = Self::of(server);
+        assert_eq!(visitor.set_up(&key, PASSWORD).status, 303);
+        visitor
+    }
+
+    pub fn set_up(&mut self, key: &str, password: &str) -> Reply {
+        let form =
+            [("key", key), ("organisation", "Lab"), ("email", EMAIL), ("password", password)];
+        self.submit("/setup", &form)
+    }
+
+    pub fn open(&mut self, path: &str) -> Reply {
+        self.send(self.api.request(Method::GET, path))
+    }
+
+    pub fn submit(&mut self, path: &str, form: &[(&str, &str)]) -> Reply {
+        self.submit_with(("sec-fetch-site", "same-origin"), path, form)
+    }
+
+    pub fn submit_with(
+        &mut self,
+        header: (&str, &str),
+        path: &str,
+        form: &[(&str, &str)],
+    ) -> Reply {
+        self.send(self.api.request(Method::POST, path).header(header.0, header.1).form(form))
+    }
+
+    fn send(&mut self, request: reqwest::blocking::RequestBuilder) -> Reply {
+        let reply = Reply::to(request.header("cookie", &self.cookie));
+        if let Some((cookie, _)) = reply.header("set-cookie").split_once(';') {
+            self.cookie = cookie.to_owned();
+        }
+        reply
+    }
+}
+
+/// The server's store in this process, on a real Postgres and a clock that the test sets.
+pub struct Lab {
+    pub store: Store,
+    pub organisation: OrganisationId,
+    now: Arc<AtomicI64>,
+    postgres: EmbeddedPostgres,
+    _dir: TempDir,
+}
+
+impl Lab {
+    pub async fn open(start: i64) -> Self {
+        let dir = TempDir::new().unwrap();
+        let postgres = EmbeddedPostgres::start(dir.path()).await.unwrap();
+        let pool = database::open(postgres.connect_options()).await.unwrap();
+        let now = Arc::new(AtomicI64::new(start));
+        let seen = Arc::clone(&now);
+        let clock = Clock::new(move || from_unix(seen.load(Ordering::Relaxed)));
+        let store = Store::open(pool, clock, Retention::default()).await.unwrap();
+        let organisation = organisations::ensure_first(&store.pool, false, None, from_unix(start));
+        Self { organisation: organisation.await.unwrap(), store, now, postgres, _dir: dir }
+    }
+
+    pub fn set_time(&self, now: i64) {
+        self.now.store(now, Ordering::Relaxed);
+    }
+
+    /// The product cannot make a second one yet.
+    pub async fn new_organisation(&self) -> OrganisationId {
+        let insert = "INSERT INTO organisations (name, simulated, created_at)
+                      VALUES ('Another', false, now()) RETURNING id";
+        sqlx::query_scalar(insert).fetch_one(&self.store.pool).await.unwrap()
+    }
+
+    pub async fn close(self) {
+        self.store.pool.close().await;
+        self.postgres.stop().await;
+    }
+}

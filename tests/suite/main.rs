@@ -1,0 +1,17 @@
+//! Tests of the whole product: real programs, real sockets and a real Postgres.
+#![allow(clippy::unwrap_used)]
+
+mod accounts;
+mod agent;
+mod api;
+mod bad_input;
+mod demo;
+mod docs;
+mod end_to_end;
+mod faults;
+mod fixtures;
+mod gpu_check;
+mod pages;
+mod retention;
+mod rollups;
+mod tls;

@@ -1,0 +1,50 @@
+//! What the pages say.
+
+use gpuherd_tests::{Server, eventually};
+
+use crate::fixtures::{H100, INGEST, Visitor, hour_from, idle_batch, past_hour};
+
+#[test]
+fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
+    let mut server = Server::start(&["serve", "--tls-generate"]);
+    let mut admin = Visitor::first_admin(&mut server);
+    assert!(admin.open("/").text.contains("Add a host"));
+    assert_eq!(admin.open("/hosts/first").header("hx-redirect"), "");
+
+    let page = admin.submit("/hosts/add", &[]).text;
+    assert!(page.contains(&format!("--server {}", server.url)));
+    assert!(page.contains(&server.process.printed_after("--ca-fingerprint ")));
+    let token = page.split("GPUHERD_TOKEN=").nth(1).unwrap().split(' ').next().unwrap();
+    let batch = idle_batch("gpu-01", &hour_from(past_hour()));
+    server.api.with_token(Some(token)).post(INGEST, &batch).json();
+    assert_eq!(admin.open("/hosts/first").header("hx-redirect"), "/");
+
+    let page = eventually(|| admin.open("/").text, |page| page.contains("$6.88"));
+    assert!(page.contains("gpu-01") && page.contains("built-in prices"));
+    assert!(!page.contains("Simulated"));
+    admin.submit("/settings/prices", &[("model", H100), ("per_gpu_hour", "4.25")]);
+    let page = admin.open("/").text;
+    assert!(page.contains("$4.25") && !page.contains("built-in prices"));
+    assert!(admin.open("/?window=15m").text.contains("No GPU reported in this window"));
+    assert_eq!(admin.open("/?window=soon").status, 400);
+}
+
+#[test]
+fn names_and_tags_stay_text() {
+    const MARKUP: &str = r#""'><script>alert(1)</script>"#;
+    let mut server = Server::start(&["serve"]);
+    let mut admin = Visitor::first_admin(&mut server);
+    let mut batch = idle_batch(MARKUP, &[past_hour()]);
+    batch["host"]["tags"]["cluster"] = MARKUP.into();
+    batch["devices"][0]["model"] = MARKUP.into();
+    server.api.post(INGEST, &batch).json();
+    admin.submit("/settings/tokens", &[("name", MARKUP), ("kind", "agent")]);
+    admin.submit("/settings/prices", &[("model", MARKUP), ("per_gpu_hour", "12")]);
+    eventually(|| admin.open("/").text, |page| page.contains("$1.00"));
+
+    let filtered = "/?tag=cluster:%22%27%3E%3Cscript%3Ealert(1)%3C/script%3E";
+    for path in ["/", filtered, "/settings/prices", "/settings/tokens"] {
+        let page = admin.open(path).text;
+        assert!(page.contains("alert(1)") && !page.contains("<script>alert"), "{path}");
+    }
+}

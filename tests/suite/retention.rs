@@ -1,0 +1,63 @@
+//! What is kept as time passes.
+
+use gpuherd::clock::from_unix;
+use gpuherd::fleet::{self, Filter, Selection};
+use gpuherd::ingest;
+use gpuherd::telemetry::{DAY, HOUR, Retention, Store, rebuild, retention};
+use gpuherd_protocol::Receipt;
+
+use crate::fixtures::{Lab, block_on, hour_from, idle_batch};
+
+/// 2026-03-01T01:00:00Z.
+const START: i64 = 1_772_326_800;
+
+async fn send(store: &Store, lab: &Lab, host: &str) -> Receipt {
+    let batch = serde_json::from_value(idle_batch(host, &hour_from(START))).unwrap();
+    ingest::accept(store, lab.organisation, batch).await.unwrap()
+}
+
+/// The GPU-hours of the first hour, and the samples in the log, as they are after so many days.
+async fn after_days(lab: &Lab, days: i64) -> (f64, i64) {
+    lab.set_time(START + days * DAY);
+    retention::apply(&lab.store).await.unwrap();
+    rebuild::catch_up(&lab.store).await.unwrap();
+    let edges = [START, START + HOUR].map(|time| Some(from_unix(time)));
+    let window = fleet::window(&lab.store, edges[0], edges[1]).unwrap();
+    let selection = Selection { window, filter: Filter::default() };
+    let funnel = fleet::funnel(&lab.store, lab.organisation, &selection).await.unwrap();
+    let samples = sqlx::query_scalar("SELECT count(*) FROM samples").fetch_one(&lab.store.pool);
+    (funnel.figures.gpu_hours.total, samples.await.unwrap())
+}
+
+#[test]
+fn samples_last_30_days_and_rollups_400() {
+    block_on(async {
+        let lab = Lab::open(START + HOUR).await;
+        send(&lab.store, &lab, "a").await;
+        assert_eq!(after_days(&lab, 1).await, (1.0, 12));
+        assert_eq!(after_days(&lab, 30).await, (1.0, 12));
+        assert_eq!(send(&lab.store, &lab, "late").await.accepted_samples, 12);
+        assert_eq!(after_days(&lab, 30).await, (2.0, 24));
+        assert_eq!(after_days(&lab, 33).await, (2.0, 0));
+
+        // A rebuild from this sample alone would wipe out its neighbours' hours.
+        let longer = Retention { sample_days: 60, ..Retention::default() };
+        let raised = Store::open(lab.store.pool.clone(), lab.store.clock.clone(), longer).await;
+        assert_eq!(send(&raised.unwrap(), &lab, "later").await.dropped_samples, 12);
+
+        assert_eq!(after_days(&lab, 400).await, (2.0, 0));
+        assert_eq!(after_days(&lab, 430).await, (0.0, 0));
+        lab.close().await;
+    });
+}
+
+#[test]
+fn samples_are_not_dropped_before_they_are_rolled_up() {
+    block_on(async {
+        let lab = Lab::open(START + HOUR).await;
+        send(&lab.store, &lab, "a").await;
+        assert_eq!(after_days(&lab, 90).await, (1.0, 12));
+        assert_eq!(after_days(&lab, 91).await, (1.0, 0));
+        lab.close().await;
+    });
+}

@@ -1,0 +1,120 @@
+//! The property that everything rests on: whatever the order of arrival, the rollups give what a
+//! naive sum of the samples gives.
+
+mod naive;
+mod random;
+
+use fastrand::Rng;
+use gpuherd::accounts::OrganisationId;
+use gpuherd::clock::from_unix;
+use gpuherd::cost::prices::{self, NewPrice};
+use gpuherd::fleet::{self, Figures, Filter, Grouping, Order, Page, Selection, TableQuery};
+use gpuherd::ingest;
+use gpuherd::telemetry::{DAY, HOUR, Store, rebuild};
+use gpuherd_protocol::{Batch, Metric};
+
+use self::naive::{Part, Sums};
+use crate::fixtures::{Lab, block_on, close};
+
+/// 2026-03-01T06:00:00Z, where buckets of all three levels meet. The samples lie around it.
+const EDGE: i64 = 1_772_344_800;
+const PRICE_CHANGE: i64 = EDGE + HOUR;
+const SEEDS: std::ops::Range<u64> = 0..16;
+
+#[test]
+fn rollups_equal_a_naive_sum_of_the_samples() {
+    block_on(async {
+        let lab = Lab::open(EDGE).await;
+        for seed in SEEDS {
+            // Earlier seeds' data stays, so this also shows that organisations are kept apart.
+            scenario(&lab, lab.new_organisation().await, seed).await;
+        }
+        lab.close().await;
+    });
+}
+
+async fn scenario(lab: &Lab, organisation: OrganisationId, seed: u64) {
+    println!("seed {seed}");
+    let (store, rng) = (&lab.store, &mut Rng::with_seed(seed));
+    for (per_gpu_hour, from) in [(2.0, None), (3.0, Some(from_unix(PRICE_CHANGE)))] {
+        let price = NewPrice { per_gpu_hour, from, ..NewPrice::default() };
+        prices::create(&store.pool, organisation, price, from_unix(0)).await.unwrap();
+    }
+    let batches = random::deliveries(rng, EDGE - HOUR, EDGE + 3 * HOUR / 2);
+    // The last tenth comes late: after the buckets have closed, or after their minutes are gone.
+    let late_from = batches.len() * 9 / 10;
+    let lateness = [HOUR, 7 * HOUR, 5 * DAY][seed as usize % 3];
+    let mut now = EDGE - HOUR;
+    for (at, batch) in batches.iter().enumerate() {
+        now = batch.samples.iter().map(|sample| sample.time.timestamp()).fold(now, i64::max);
+        now += if at == late_from { lateness } else { 0 };
+        lab.set_time(now);
+        ingest::accept(store, organisation, batch.clone()).await.unwrap();
+        if rng.u8(..8) == 0 {
+            rebuild::catch_up(store).await.unwrap();
+            compare(store, organisation, &batches[..=at], rng).await;
+        }
+    }
+    rebuild::catch_up(store).await.unwrap();
+    for _ in 0..8 {
+        compare(store, organisation, &batches, rng).await;
+    }
+}
+
+/// One random query, against the naive answer.
+async fn compare(store: &Store, organisation: OrganisationId, sent: &[Batch], rng: &mut Rng) {
+    let mut edge = |sign: i64| match rng.u8(..3) {
+        0 => EDGE + sign * 7 * HOUR,
+        1 => EDGE + sign * HOUR,
+        _ => EDGE + sign * rng.i64(1..2 * HOUR),
+    };
+    let (from, to) = (Some(from_unix(edge(-1))), Some(from_unix(edge(1))));
+    let window = fleet::window(store, from, to).unwrap();
+    let tags = ["team:a", "team:b", "cluster:east"].into_iter().filter(|_| rng.u8(..4) == 0);
+    let tags = Vec::from_iter(tags);
+    let selection = Selection { window, filter: Filter::parse(tags.iter().copied()).unwrap() };
+    let tag = |key: &str| Grouping::Tag(key.into());
+    let grouping = rng.choice([Grouping::Host, Grouping::Device, tag("team"), tag("cluster")]);
+    let page = Page { order: Order::Name, limit: 100, cursor: None };
+    let query = TableQuery { grouping: grouping.unwrap(), metrics: Metric::ALL.to_vec(), page };
+    let context = format!("{window:?}, {tags:?}, {:?}", query.grouping);
+
+    let mut parts = naive::parts(sent);
+    parts.retain(|part| window.from < part.time && part.time <= window.to && part.matches(&tags));
+    let funnel = fleet::funnel(store, organisation, &selection).await.unwrap();
+    assert_figures(&funnel.figures, &Sums::of(&parts), &context);
+
+    let name = |part: &Part| match &query.grouping {
+        Grouping::Host => Some(part.host.clone()),
+        Grouping::Device => Some(part.uuid.clone()),
+        Grouping::Tag(key) => part.tags.get(key).cloned(),
+    };
+    for row in fleet::table(store, organisation, &selection, &query).await.unwrap().rows {
+        let own = Vec::from_iter(parts.extract_if(.., |part| name(part) == row.name));
+        let context = format!("{context}, row {:?}", row.name);
+        assert!(!own.is_empty(), "{context}");
+        assert_figures(&row.figures, &Sums::of(&own), &context);
+        for metric in [Metric::GraphicsActivity, Metric::Power, Metric::CpuTotal] {
+            let (mean, expected) = (row.metrics.get(metric), naive::mean(&own, metric));
+            let agree = mean.zip(expected).map_or(mean == expected, |(a, b)| close(a, b));
+            assert!(agree, "{metric:?} is {mean:?}, not {expected:?}: {context}");
+        }
+    }
+    assert!(parts.is_empty(), "some parts are in no row: {context}");
+}
+
+fn assert_figures(figures: &Figures, expected: &Sums, context: &str) {
+    let Figures { gpu_hours: hours, cost, devices, .. } = figures;
+    let by_state = [hours.active, hours.idle, hours.unknown, hours.unallocated];
+    let costs = [cost.active, cost.idle, cost.unknown, cost.unallocated].map(Option::unwrap);
+    let pairs = (by_state
+        .into_iter()
+        .zip(expected.hours)
+        .chain(costs.into_iter().zip(expected.cost)))
+    .chain([(hours.effective, expected.effective), (hours.total, expected.hours.iter().sum())]);
+    for (actual, wanted) in pairs {
+        assert!(close(actual, wanted), "{figures:?} is not {expected:?}: {context}");
+    }
+    let counts = [devices.total, devices.allocated, devices.active, devices.effective];
+    assert_eq!(counts, expected.devices, "{context}");
+}
