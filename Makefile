@@ -2,6 +2,7 @@
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHELL_SCRIPTS := .ci/run scripts/install-tools
 PYTHON_SCRIPTS := scripts/gpu-check
 
@@ -15,19 +16,20 @@ test:
 
 bench:
 	@scripts/install-tools postgresql
-	cargo run --locked --release --workspace --bin bench -- $(ARGS)
+	cargo build --locked --release --workspace
+	$(TARGET)/release/bench $(ARGS)
 
-lint: target/lint-tools/ready
+lint: $(TARGET)/lint-tools/ready
 	@scripts/install-tools shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck $(SHELL_SCRIPTS)
-	target/lint-tools/bin/ruff check $(PYTHON_SCRIPTS)
-	target/lint-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
-	target/lint-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
+	$(TARGET)/lint-tools/bin/ruff check $(PYTHON_SCRIPTS)
+	$(TARGET)/lint-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
+	$(TARGET)/lint-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
 
-target/lint-tools/ready: scripts/lint-requirements.txt
+$(TARGET)/lint-tools/ready: scripts/lint-requirements.txt
 	@scripts/install-tools python3-venv
-	python3 -m venv target/lint-tools
-	target/lint-tools/bin/pip install --quiet --requirement $<
+	python3 -m venv $(TARGET)/lint-tools
+	$(TARGET)/lint-tools/bin/pip install --quiet --requirement $<
 	touch $@
