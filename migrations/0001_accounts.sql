@@ -22,6 +22,16 @@ CREATE TABLE members (
     PRIMARY KEY (user_id, organisation_id)
 );
 
+-- What a person chose on the pages, such as a table's columns.
+CREATE TABLE preferences (
+    organisation_id integer NOT NULL REFERENCES organisations,
+    -- Null for the demo's visitors, who share theirs.
+    user_id integer REFERENCES users,
+    name text NOT NULL,
+    value text[] NOT NULL,
+    UNIQUE NULLS NOT DISTINCT (organisation_id, user_id, name)
+);
+
 -- Secrets below are stored as their SHA-256 only.
 
 CREATE TABLE sign_ins (

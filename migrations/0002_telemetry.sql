@@ -12,6 +12,11 @@ CREATE TABLE hosts (
     description jsonb,
     interval_seconds integer NOT NULL DEFAULT 0,
     device_ids bigint[] NOT NULL DEFAULT '{}',
+    workload_ids bigint[] NOT NULL DEFAULT '{}',
+    -- As a person set it. Null leaves it to the agent.
+    life text CHECK (life IN ('permanent', 'ephemeral', 'personal')),
+    -- The times of the samples after which somebody said that it was gone.
+    gone_after bigint[] NOT NULL DEFAULT '{}',
     -- When it reported GPUs. Each sample's range is stretched, so that only long gaps stay open.
     reported int8multirange NOT NULL DEFAULT '{}',
     UNIQUE (organisation_id, key)
@@ -28,6 +33,14 @@ CREATE TABLE tag_sets (
     UNIQUE (organisation_id, digest)
 );
 
+-- Every tag that some tag set has, for search and for the keys to group by.
+CREATE TABLE tags (
+    organisation_id integer NOT NULL,
+    key text NOT NULL,
+    value text NOT NULL,
+    PRIMARY KEY (organisation_id, key, value)
+);
+
 CREATE TABLE devices (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     organisation_id integer NOT NULL REFERENCES organisations,
@@ -42,6 +55,8 @@ CREATE TABLE devices (
     UNIQUE (organisation_id, digest)
 );
 
+CREATE INDEX ON devices (organisation_id, uuid);
+
 CREATE TABLE workloads (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     organisation_id integer NOT NULL REFERENCES organisations,
@@ -52,8 +67,28 @@ CREATE TABLE workloads (
     -- Null while holders have named the workload and no batch has described it.
     kind text,
     name text,
-    UNIQUE (organisation_id, cluster, key)
+    -- Its newest tags.
+    tag_set_id bigint NOT NULL,
+    first_time bigint NOT NULL,
+    -- Exact once it has ended, and up to a quarter-hour behind until then.
+    last_time bigint NOT NULL,
+    blocks integer[] NOT NULL,
+    UNIQUE (organisation_id, key, cluster)
+) WITH (fillfactor = 80);
+
+CREATE INDEX ON workloads (tag_set_id);
+
+CREATE TABLE xids (
+    organisation_id integer NOT NULL,
+    host_id bigint NOT NULL REFERENCES hosts,
+    uuid text NOT NULL,
+    time timestamptz NOT NULL,
+    code integer NOT NULL,
+    message text NOT NULL,
+    PRIMARY KEY (organisation_id, uuid, time, code)
 );
+
+CREATE INDEX ON xids (time);
 
 -- The log of accepted samples. The server makes and drops the partitions.
 CREATE TABLE samples (

@@ -119,7 +119,7 @@ impl Collector<'_> {
                 holders,
                 metrics: gpu.measured.readings.rounded(),
                 estimated: gpu.measured.estimated.iter().map(|m| m.name().to_owned()).collect(),
-                slices: Vec::new(),
+                ..DeviceSample::default()
             });
             devices.push(gpu.device);
         }

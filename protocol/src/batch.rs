@@ -38,6 +38,9 @@ pub struct Host {
     pub driver_version: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
+    /// Autoscaled or spot, so that it may vanish for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ephemeral: bool,
 }
 
 /// Something that keeps the agent from seeing all of its host.
@@ -56,12 +59,13 @@ pub struct Problem {
 pub struct Device {
     pub uuid: String,
     /// Its place on the host, which can change at a reboot.
+    #[serde(deserialize_with = "whole")]
     pub index: u16,
     pub model: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub memory_total_bytes: Option<u64>,
     /// CUDA cores.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub core_count: Option<u32>,
 }
 
@@ -88,6 +92,7 @@ pub struct Sample {
     #[serde(deserialize_with = "rfc3339")]
     pub time: DateTime<Utc>,
     #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 300))]
+    #[serde(deserialize_with = "whole")]
     pub interval_seconds: u32,
     /// The host's own metrics.
     #[serde(default, skip_serializing_if = "Readings::is_empty")]
@@ -110,6 +115,23 @@ pub struct DeviceSample {
     /// MIG slices. Where there are any, their holders count and the device's own do not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slices: Vec<Slice>,
+    /// Faults that the driver logged. Unless `metrics` has `xid_errors`, these are counted for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub xids: Vec<Xid>,
+}
+
+/// Device, time and code identify one, so sending it again is harmless.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Xid {
+    #[serde(deserialize_with = "rfc3339")]
+    pub time: DateTime<Utc>,
+    /// NVIDIA's number for the fault, such as 79.
+    #[serde(deserialize_with = "whole")]
+    pub code: u16,
+    /// The driver's own words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -160,6 +182,24 @@ fn rfc3339<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DateTime<Utc>, 
     let time = time.and_then(|text| DateTime::parse_from_rfc3339(&text).ok());
     time.map(|time| time.to_utc()).ok_or_else(|| {
         serde::de::Error::custom("expected an RFC 3339 time such as \"2026-12-25T10:00:10Z\"")
+    })
+}
+
+fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(deserializer: D) -> Result<T, D::Error> {
+    to_whole(f64::deserialize(deserializer)?)
+}
+
+fn optional_whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Option::deserialize(deserializer)?.map(to_whole).transpose()
+}
+
+/// JSON has one kind of number, and many languages write a whole one as `10.0`.
+fn to_whole<T: TryFrom<u64>, E: serde::de::Error>(number: f64) -> Result<T, E> {
+    let whole = Some(number as u64).filter(|&whole| whole as f64 == number);
+    whole.and_then(|whole| whole.try_into().ok()).ok_or_else(|| {
+        E::custom(format_args!("{number} is negative, too large or not a whole number"))
     })
 }
 
@@ -217,6 +257,16 @@ mod tests {
         retagged.host.tags.insert("cluster".into(), "east".into());
         assert!(merged.absorb(retagged).is_some());
         assert_eq!(merged, batch("vision"));
+    }
+
+    #[test]
+    fn a_whole_number_may_have_a_point() {
+        let device = |index| {
+            let text = format!(r#"{{"uuid":"a","model":"b","index":{index},"core_count":1e3}}"#);
+            serde_json::from_str::<Device>(&text).map(|device| (device.index, device.core_count))
+        };
+        assert_eq!(device("7.0").unwrap(), (7, Some(1_000)));
+        assert!(["7.5", "-1", "65536"].into_iter().all(|index| device(index).is_err()));
     }
 
     #[test]

@@ -9,6 +9,8 @@ pub enum Scope {
     Card,
     /// Engines, which each MIG slice has for itself.
     Engine,
+    /// One holder's own use. The server works these out, and ignores them in a batch.
+    Holder,
 }
 
 /// How readings combine over time and over devices.
@@ -18,6 +20,8 @@ pub enum Aggregation {
     Mean,
     /// An amount that accrued during the sample's interval, added up.
     Sum,
+    /// The largest reading.
+    Max,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +160,14 @@ catalogue! {
         "All of the host's usable memory.";
     33 IoUtilization "io_utilization_percent" "I/O utilization" PERCENT Host Mean
         "Share of the interval in which the host's busiest disk had requests in flight.";
+    34 XidErrors "xid_errors" "Xid errors" ERRORS Card Sum
+        "Faults that the driver logged in the interval.";
+    35 WorkloadSmActivity "workload_sm_activity_percent" "Workload SM activity" PERCENT Holder Mean
+        "A holder's share of its GPU's SM activity. Sharers split it by their own activity, as an estimate.";
+    36 WorkloadMemory "workload_memory_bytes" "Workload memory" GPU_BYTES Holder Mean
+        "GPU memory that a holder used on one GPU. A sharer that reports none of its own has none.";
+    37 WorkloadPeakMemory "workload_peak_memory_bytes" "Peak memory" GPU_BYTES Holder Max
+        "The most GPU memory that a holder used on any one GPU.";
 }
 
 impl Metric {

@@ -7,7 +7,7 @@ pub mod limits;
 mod readings;
 
 pub use batch::{
-    Batch, Device, DeviceSample, Holder, Host, Problem, Receipt, Sample, Slice, Tags, Workload,
+    Batch, Device, DeviceSample, Holder, Host, Problem, Receipt, Sample, Slice, Tags, Workload, Xid,
 };
 pub use catalogue::{Aggregation, Metric, Scope, Spec};
 pub use readings::Readings;

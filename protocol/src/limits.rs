@@ -13,6 +13,8 @@ pub const WORKLOADS: usize = 10_000;
 pub const HOLDERS: usize = 256;
 /// For each device. MIG makes at most seven today.
 pub const SLICES: usize = 32;
+/// For each device in a sample.
+pub const XIDS: usize = 64;
 /// For each host or workload.
 pub const TAGS: usize = 64;
 pub const PROBLEMS: usize = 32;

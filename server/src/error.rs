@@ -1,6 +1,8 @@
 //! Why a request failed. The API shows it as a problem document, and pages as HTML.
 
 use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
+use sqlx::postgres::PgQueryResult;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -123,4 +125,23 @@ pub fn check_tags(field: std::fmt::Arguments, tags: &gpuherd_protocol::Tags) -> 
         }
     }
     Ok(())
+}
+
+/// What applies from a date changes on whole hours, which no stored row straddles.
+pub fn check_whole_hour(field: &str, time: Option<DateTime<Utc>>) -> Result<()> {
+    let on_the_hour =
+        |time: DateTime<Utc>| time.timestamp() >= 0 && time.timestamp_micros() % 3_600_000_000 == 0;
+    require!(
+        time.is_none_or(on_the_hour),
+        "{field}: changes fall on whole hours of UTC; give one such as 2026-12-01T00:00:00Z"
+    );
+    Ok(())
+}
+
+/// The outcome of deleting one row by its id.
+pub fn check_deleted(outcome: &PgQueryResult, kind: &str, id: i64) -> Result<()> {
+    match outcome.rows_affected() {
+        0 => Err(Error::NotFound(format!("id: there is no {kind} {id}; list them to find it"))),
+        _ => Ok(()),
+    }
 }

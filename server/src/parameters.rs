@@ -3,17 +3,25 @@
 use chrono::{DateTime, Utc};
 
 use crate::error::{Error, Result};
-use crate::fleet::Filter;
+use crate::fleet::{Filter, Grouping, Measure, Order, WorkloadOrder, WorkloadQuery};
 
+const MOST_IDS: usize = 100;
+
+/// What [`Parameters::filter`] reads.
+pub const FILTER: [&str; 6] = ["tag", "untagged", "q", "host", "device", "workload"];
+
+#[derive(Clone)]
 pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
     pub fn parse(query: Option<&str>) -> Self {
-        Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
+        let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        Self(pairs.map(|(name, value)| (name.into_owned(), storable(&value))).collect())
     }
 
     /// Refuses other names: a misspelt filter would silently give the whole fleet's figures.
-    pub fn only(self, known: &[&str]) -> Result<Self> {
+    pub fn only(self, known: &[&[&str]]) -> Result<Self> {
+        let known = known.concat();
         match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(self),
             Some((name, _)) => Err(Error::Malformed(format!(
@@ -45,13 +53,103 @@ impl Parameters {
     }
 
     pub fn filter(&self) -> Result<Filter> {
-        Filter::parse(self.all("tag"))
+        let mut filter = self.filter_without_search()?;
+        filter.search(self.get("q").unwrap_or_default())?;
+        Ok(filter)
     }
 
-    /// The query string with some pairs dropped, and one added unless it is there.
-    pub fn changed(&self, drop: impl Fn(&str, &str) -> bool, add: Option<(&str, &str)>) -> String {
-        let pairs = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let kept = pairs.filter(|&(name, value)| !drop(name, value) && Some((name, value)) != add);
-        form_urlencoded::Serializer::new(String::new()).extend_pairs(kept.chain(add)).finish()
+    fn filter_without_search(&self) -> Result<Filter> {
+        let mut filter = Filter::parse(self.all("tag"))?;
+        self.all("untagged").try_for_each(|key| filter.allow(key, None))?;
+        let ids = |name: &str| match Vec::from_iter(self.all(name).map(str::to_owned)) {
+            ids if ids.len() <= MOST_IDS => Ok(ids),
+            _ => {
+                Err(Error::Malformed(format!("{name}: is given too often; use at most {MOST_IDS}")))
+            }
+        };
+        (filter.hosts, filter.devices) = (ids("host")?, ids("device")?);
+        for number in ids("workload")? {
+            let number =
+                number.parse().map_err(|_| not_one_of("workload", "a workload's number"))?;
+            filter.workloads.get_or_insert_default().insert(number);
+        }
+        Ok(filter)
     }
+
+    /// From `group`, else from `by`.
+    pub fn grouping(&self) -> Result<Option<Grouping>> {
+        let by = match self.get("by") {
+            None => None,
+            Some("cluster") => Some(Grouping::tag("cluster")),
+            Some("host") => Some(Grouping::Host),
+            Some("device") => Some(Grouping::Device),
+            Some(_) => return Err(not_one_of("by", "cluster, host or device, or group=TAG")),
+        };
+        Ok(self.get("group").map(Grouping::tag).or(by))
+    }
+
+    pub fn measure(&self, name: &str) -> Result<Option<Measure>> {
+        self.get(name).map(|text| Measure::parse(name, text)).transpose()
+    }
+
+    /// From `metrics`: names with commas between, or `all` or `none`.
+    pub fn measures(&self) -> Result<Option<Vec<Measure>>> {
+        let mut measures = Vec::new();
+        match self.get("metrics") {
+            None => return Ok(None),
+            Some("none") => {}
+            Some("all") => measures.extend(Measure::all()),
+            Some(list) => {
+                for name in list.split(',') {
+                    let measure = Measure::parse("metrics", name.trim())?;
+                    measures.extend((!measures.contains(&measure)).then_some(measure));
+                }
+            }
+        }
+        Ok(Some(measures))
+    }
+
+    /// From `sort` and `order`. Names ascend and figures descend, unless told otherwise.
+    pub fn order(&self, default: Option<Measure>) -> Result<Order> {
+        let by =
+            if self.get("sort") == Some("name") { None } else { self.measure("sort")?.or(default) };
+        let descending = match self.get("order") {
+            None => by.is_some(),
+            Some("asc") => false,
+            Some("desc") => true,
+            Some(_) => return Err(not_one_of("order", "asc or desc")),
+        };
+        Ok(Order { by, descending })
+    }
+
+    pub fn workload_query(&self, limit: usize) -> Result<WorkloadQuery> {
+        let name = self.get("sort").unwrap_or("recent");
+        let order = WorkloadOrder::NAMES.into_iter().find(|&(own, _)| own == name);
+        let names = || WorkloadOrder::NAMES.map(|(name, _)| name).join(", ");
+        Ok(WorkloadQuery {
+            filter: self.filter_without_search()?,
+            search: self.get("q").unwrap_or_default().to_owned(),
+            order: order.ok_or_else(|| not_one_of("sort", &names()))?.1,
+            skip: self.numbered_cursor()?,
+            limit,
+        })
+    }
+
+    pub fn numbered_cursor(&self) -> Result<usize> {
+        let number = self.get("cursor").map_or(Ok(0), str::parse::<u32>);
+        Ok(number.map_err(|_| not_one_of("cursor", "a reply's next, unchanged"))? as usize)
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+}
+
+pub fn not_one_of(name: &str, choices: &str) -> Error {
+    Error::Malformed(format!("{name}: is not understood; use {choices}"))
+}
+
+/// Postgres refuses a NUL, and nothing stored has one, so one in a question can only match nothing.
+pub fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }

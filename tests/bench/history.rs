@@ -1,86 +1,114 @@
-//! Writes history straight into the rollups, with the production encoder. Ingesting a day of 10 s
-//! samples would take most of an hour, and would leave rows of the same shape.
+//! Writes history straight into the rollups, with the production encoder. Ingesting a month of 10 s
+//! samples would take half a day, and would leave rows of the same shape.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::Clock;
 use gpuherd::telemetry::rollups::{self, Address};
 use gpuherd::telemetry::{DAY, HOUR, Level, Retention, RollupBuilder, Store, Window};
 use gpuherd::{database, ingest};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{Connection, PgConnection};
 
 use crate::fleet::{self, Fleet};
 
 /// The window begins on a six-hour edge and ends on a quarter-hour.
 pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<()> {
-    let pool = database::open(database_url.parse()?).await?;
-    let store = Store::open(pool, Clock::system(), Retention::default()).await?;
-    let organisation = organisations::ensure_first(&store.pool, false, None, store.clock.now());
-    let writer = Writer { organisation: organisation.await?, store, fleet };
-    // Queries read minutes only where their window begins, which is a day before the run.
-    let with_minutes = window.to - DAY..window.to - DAY + HOUR;
-
-    let mut six_hours: BTreeMap<i32, RollupBuilder> = BTreeMap::new();
-    for bucket in (window.from..window.to).step_by(900) {
-        for (block, quarter) in writer.build(Level::Quarter, bucket).await? {
-            let quarter = writer.write(block, Level::Quarter, bucket, quarter).await?;
-            six_hours.entry(block).or_default().add_rollup(&quarter);
-        }
-        for minute in (bucket..bucket + 900).step_by(60).filter(|m| with_minutes.contains(m)) {
-            for (block, builder) in writer.build(Level::Minute, minute).await? {
-                writer.write(block, Level::Minute, minute, builder).await?;
-            }
-        }
-        if Level::SixHours.floor(bucket + 900) == bucket + 900 {
-            for (block, builder) in std::mem::take(&mut six_hours) {
-                writer
-                    .write(block, Level::SixHours, Level::SixHours.floor(bucket), builder)
-                    .await?;
-            }
-        }
+    let options =
+        database_url.parse::<PgConnectOptions>()?.options([("synchronous_commit", "off")]);
+    let retention = Retention { sample_days: 32, ..Retention::default() };
+    let store = Store::open(database::open(options).await?, Clock::system(), retention).await?;
+    let organisation =
+        organisations::ensure_first(&store.pool, false, None, store.clock.now()).await?;
+    let mut blocks: BTreeMap<i32, Vec<u64>> = BTreeMap::new();
+    for host in 0..fleet.hosts {
+        let (place, ..) = ingest::prepare(&store, organisation, &fleet::batch(host, [])).await?;
+        blocks.entry(place.block).or_default().push(host);
     }
-    writer.store.pool.close().await;
+    let (store, end) = (Arc::new(store), window.to);
+    let six_hours = (window.from..end).step_by(6 * HOUR as usize);
+    let periods =
+        six_hours.map(|from| (Level::Quarter, Window { from, to: end.min(from + 6 * HOUR) }));
+    // Queries read minutes only for the last hour, and where a day's window begins.
+    let minutes = [end - DAY, end - DAY + HOUR, end - HOUR]
+        .map(|from| (Level::Minute, Window { from, to: from + HOUR }));
+    let jobs = periods.chain(minutes).flat_map(|(level, window)| {
+        let writer = |(&block, hosts): (&i32, &Vec<u64>)| {
+            let (store, hosts) = (Arc::clone(&store), hosts.clone());
+            Writer {
+                store,
+                organisation,
+                block,
+                hosts,
+                level,
+                window,
+                uneven: window.to > end - 2 * DAY,
+            }
+        };
+        Vec::from_iter(blocks.iter().map(writer))
+    });
+    let done = stream::iter(jobs).map(|writer| async { tokio::spawn(writer.write()).await? });
+    done.buffer_unordered(3).try_collect::<()>().await?;
+    sqlx::raw_sql("ANALYZE; CHECKPOINT").execute(&store.pool).await?;
+    store.pool.close().await;
     Ok(())
 }
 
+/// One block's rows at one level, over up to six hours.
 struct Writer {
-    store: Store,
+    store: Arc<Store>,
     organisation: OrganisationId,
-    fleet: Fleet,
+    block: i32,
+    hosts: Vec<u64>,
+    level: Level,
+    window: Window,
+    /// Two samples of uneven length for each bucket, so that its sums are as irregular as real ones.
+    /// Older days are read at six hours, where the quarters' one sample each does the same.
+    uneven: bool,
 }
 
 impl Writer {
-    /// From two samples of uneven length for each host, so that the sums are as irregular as real ones.
-    async fn build(&self, level: Level, bucket: i64) -> Result<BTreeMap<i32, RollupBuilder>> {
-        let mut blocks: BTreeMap<i32, RollupBuilder> = BTreeMap::new();
-        let mut rng = fastrand::Rng::with_seed(bucket.cast_unsigned());
-        let seconds = level.seconds();
-        for host in 0..self.fleet.hosts {
-            let first = 10 * rng.i64(1..seconds / 10);
-            let spans =
-                [(bucket + first, first as u32), (bucket + seconds, (seconds - first) as u32)];
-            let batch = fleet::batch(host, spans);
-            let (place, entries, _) =
-                ingest::prepare(&self.store, self.organisation, &batch).await?;
-            for entry in entries {
-                let builder = blocks.entry(place.block).or_default();
+    async fn write(self) -> Result<()> {
+        let (Window { from, to }, seconds) = (self.window, self.level.seconds());
+        let mut buckets: BTreeMap<i64, RollupBuilder> = BTreeMap::new();
+        let mut rng = fastrand::Rng::with_seed(from.cast_unsigned());
+        for &host in &self.hosts {
+            let spans = (from..to).step_by(seconds as usize).flat_map(|bucket| {
+                let first = if self.uneven { 10 * rng.i64(1..seconds / 10) } else { 0 };
+                [(bucket + first, first as u32), (bucket + seconds, (seconds - first) as u32)]
+            });
+            let batch = fleet::batch(host, spans.filter(|&(_, length)| length > 0));
+            for entry in ingest::prepare(&self.store, self.organisation, &batch).await?.1 {
+                let builder = buckets.entry(self.level.bucket_of(entry.time)).or_default();
                 builder.add_sample(&entry.sample, entry.interval_seconds, entry.interval_seconds);
             }
         }
-        Ok(blocks)
+        let (mut db, mut whole) = (self.store.pool.acquire().await?, RollupBuilder::default());
+        let at = |level, bucket| Address {
+            organisation_id: self.organisation,
+            block: self.block,
+            level,
+            bucket,
+        };
+        for (bucket, builder) in buckets {
+            let rollup = builder.finish();
+            rollups::write(&mut db, at(self.level, bucket), rollup.pack()?).await?;
+            whole.add_rollup(&rollup);
+        }
+        if to - from == Level::SixHours.seconds() {
+            rollups::write(&mut db, at(Level::SixHours, from), whole.finish().pack()?).await?;
+        }
+        Ok(())
     }
+}
 
-    async fn write(
-        &self,
-        block: i32,
-        level: Level,
-        bucket: i64,
-        builder: RollupBuilder,
-    ) -> Result<gpuherd::telemetry::Rollup> {
-        let at = Address { organisation_id: self.organisation, block, level, bucket };
-        let rollup = builder.finish();
-        rollups::write(&mut *self.store.pool.acquire().await?, at, rollup.pack()?).await?;
-        Ok(rollup)
-    }
+/// With its indexes.
+pub async fn log_bytes(database_url: &str) -> Result<f64> {
+    let size =
+        "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_partition_tree('samples')";
+    Ok(sqlx::query_scalar(size).fetch_one(&mut PgConnection::connect(database_url).await?).await?)
 }

@@ -6,7 +6,7 @@ mod load;
 mod usage;
 
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,7 +14,7 @@ use chrono::Utc;
 use clap::Parser;
 use gpuherd::clock::rfc3339;
 use gpuherd::telemetry::{DAY, Level, Window};
-use gpuherd_tests::{Server, eventually};
+use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor, eventually};
 
 use self::fleet::{Fleet, GPUS_PER_HOST, INTERVAL_SECONDS};
 use self::load::Agents;
@@ -25,21 +25,26 @@ use self::usage::Usage;
 struct Flags {
     #[arg(long, default_value_t = 10_000)]
     gpus: u64,
-    /// Length of each of the two live phases
+    /// Length of the live phase in which CPU is measured
     #[arg(long, default_value_t = 60)]
     seconds: i64,
+    /// Afterwards, keep the server and the fleet running for up to this long, to look at the pages
+    #[arg(long, default_value_t = 0)]
+    stay_minutes: i64,
 }
 
 /// "Room to spare" on two cores: the server and Postgres together leave one of them free.
 const MOST_CORES: f64 = 1.0;
 const MOST_MEGABYTES: f64 = 300.0;
-const FUNNEL_P95_MILLISECONDS: f64 = 100.0;
 const MOST_LAG_SECONDS: f64 = 30.0;
+const RUNS_OF_A_QUERY: usize = 40;
 
-const QUERIES: [(&str, &str, Option<f64>); 3] = [
-    ("24-hour funnel", "/api/v1/fleet/funnel", Some(FUNNEL_P95_MILLISECONDS)),
-    ("24-hour funnel of one team", "/api/v1/fleet/funnel?tag=team:team-7", None),
-    ("24-hour hosts, all metrics", "/api/v1/fleet?by=host&sort=waste", None),
+/// Each with its target at p95, in milliseconds.
+const QUERIES: [(&str, &str, Option<f64>); 4] = [
+    ("24-hour funnel", "/api/v1/fleet/funnel", Some(100.0)),
+    ("24-hour hosts, every metric", "/api/v1/fleet?by=host&sort=waste", None),
+    ("Overview, 24 hours", "/", None),
+    ("Overview, 30 days", "/?window=30d", None),
 ];
 
 #[derive(Default)]
@@ -53,7 +58,7 @@ impl Report {
             self.missed |= value > most;
             format!("{} (at most {most})", if value > most { "MISSED" } else { "met" })
         });
-        println!("  {what:<44}{value:>12.2} {unit:<8}{verdict}");
+        println!("  {what:<44}{value:>12.2} {unit:<12}{verdict}");
     }
 
     fn latency(&mut self, what: &str, mut times: Vec<Duration>, most_p95: Option<f64>) {
@@ -73,13 +78,14 @@ fn main() -> Result<ExitCode> {
     println!("{} simulated GPUs on {} hosts; {cores} cores", fleet.gpus(), fleet.hosts);
     usage::allow_many_connections()?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let server = Server::start(&["serve", "--tls-generate"]);
-    let agents = Arc::new(Agents::new(&server, fleet)?);
+    let mut server = Server::start(&["serve", "--tls-generate"]);
+    let mut admin = Visitor::first_admin(&mut server);
+    let agents = Agents::new(&server, fleet)?;
     let mut report = Report::default();
 
     // One whole quarter-hour goes through ingest, so that closing it is part of the run.
     let logged_from = Level::Quarter.floor(Utc::now().timestamp() - 60) - 900;
-    let began = Level::SixHours.floor(logged_from - DAY);
+    let began = Level::SixHours.floor(logged_from - 30 * DAY);
     println!("History, written straight into rollups with the production encoder");
     let url = Server::database_url_in(server.data_dir());
     runtime.block_on(history::write(&url, fleet, Window { from: began, to: logged_from }))?;
@@ -87,14 +93,22 @@ fn main() -> Result<ExitCode> {
     println!("Backlog: every host sends its spool at once, over HTTPS");
     let (mut sent_until, started) = (last_tick(), Instant::now());
     runtime.block_on(agents.send_backlog(Window { from: logged_from, to: sent_until }))?;
-    wait_until_counted(&server, fleet, Window { from: began, to: sent_until });
-    let gpu_samples = fleet.gpus() as i64 * (sent_until - logged_from) / INTERVAL_SECONDS;
-    let rate = gpu_samples as f64 / started.elapsed().as_secs_f64();
+    wait_until_counted(&server, fleet, Window { from: logged_from, to: sent_until });
+    let gpu_samples_until =
+        |time| (fleet.gpus() as i64 * (time - logged_from) / INTERVAL_SECONDS) as f64;
+    let rate = gpu_samples_until(sent_until) / started.elapsed().as_secs_f64();
     report.line("GPU samples stored and rolled up", rate, "a second", None);
     while sent_until < last_tick() {
         let from = std::mem::replace(&mut sent_until, last_tick());
         runtime.block_on(agents.send_backlog(Window { from, to: sent_until }))?;
     }
+
+    report.line(
+        "Log on disk",
+        runtime.block_on(history::log_bytes(&url))? / gpu_samples_until(sent_until),
+        "B a sample",
+        None,
+    );
 
     println!("Live: every host pushes each {INTERVAL_SECONDS} s on a connection of its own");
     let seconds = (flags.seconds / INTERVAL_SECONDS).max(1) * INTERVAL_SECONDS;
@@ -112,28 +126,47 @@ fn main() -> Result<ExitCode> {
     report.line("Both", own + postgres, "cores", Some(MOST_CORES));
 
     println!("Queries, one at a time, while the pushes go on");
-    let (pushing, window) = (Arc::clone(&agents), phase(2));
-    let pushes = runtime.spawn(async move { pushing.send_live(window).await });
-    let mut times = QUERIES.map(|_| Vec::new());
-    while !pushes.is_finished() {
-        for ((_, path, _), times) in QUERIES.iter().zip(&mut times) {
-            let started = Instant::now();
-            server.api.get(path).json();
-            times.push(started.elapsed());
+    let (mut sent, mut push_times) = (phase(1), Vec::new());
+    let querying = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        let pushes = scope.spawn(|| {
+            while querying.load(Ordering::Relaxed) {
+                sent = Window { from: sent.to, to: sent.to + seconds };
+                push_times.extend(runtime.block_on(agents.send_live(sent))?);
+            }
+            anyhow::Ok(())
+        });
+        for (what, path, most) in QUERIES {
+            let mut ask = || match path.starts_with("/api/") {
+                true => server.api.get(path),
+                false => admin.open(path),
+            };
+            let timed = |_| {
+                let started = Instant::now();
+                (ask().status == 200).then(|| started.elapsed())
+            };
+            match (0..RUNS_OF_A_QUERY).map(timed).collect() {
+                Some(times) => report.latency(what, times, most),
+                None => report.line(&format!("{what}: refusals"), 1.0, "or more", Some(0.0)),
+            }
         }
-    }
+        querying.store(false, Ordering::Relaxed);
+        pushes.join().ok().context("the pushes panicked")?
+    })?;
     let pushed = Instant::now();
-    report.latency("Push", runtime.block_on(pushes)?.context("a push failed")?, None);
-    for ((what, _, most), times) in QUERIES.into_iter().zip(times) {
-        report.latency(what, times, most);
-    }
+    report.latency("Push", push_times, None);
 
     println!("At the end, with every GPU-second accounted for");
-    wait_until_counted(&server, fleet, Window { from: began, to: window.to });
+    wait_until_counted(&server, fleet, Window { from: began, to: sent.to });
     let lag = pushed.elapsed().as_secs_f64();
     report.line("Last push until it shows", lag, "s", Some(MOST_LAG_SECONDS));
     let peak = usage::peak_megabytes(&server)?;
     report.line("Server's peak resident memory", peak, "MB", Some(MOST_MEGABYTES));
+    if flags.stay_minutes > 0 {
+        println!("Sign in at {} as {EMAIL}, with the password {PASSWORD:?}", server.url);
+        let staying = Window { from: sent.to, to: sent.to + 60 * flags.stay_minutes };
+        runtime.block_on(agents.send_live(staying))?;
+    }
     Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

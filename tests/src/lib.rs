@@ -4,6 +4,7 @@ mod agent;
 mod http;
 mod programs;
 mod server;
+mod visitor;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ pub use self::agent::Agent;
 pub use self::http::{Api, Reply, install_crypto};
 pub use self::programs::{Program, Running, repository};
 pub use self::server::{ADMIN_TOKEN, Server};
+pub use self::visitor::{EMAIL, PASSWORD, Visitor};
 
 /// Generous, since it is reached only when a test fails.
 const PATIENCE: Duration = Duration::from_secs(120);

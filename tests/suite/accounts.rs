@@ -1,10 +1,10 @@
 //! The locks: the setup link, passwords, tokens and forms.
 
-use gpuherd_tests::{ADMIN_TOKEN, Server};
+use gpuherd_tests::{ADMIN_TOKEN, EMAIL, PASSWORD, Server, Visitor};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::fixtures::{EMAIL, INGEST, PASSWORD, Visitor, idle_batch, past_hour, select};
+use crate::fixtures::{INGEST, idle_batch, past_hour, select};
 
 #[test]
 fn the_setup_link_works_once_and_then_only_the_password_does() {

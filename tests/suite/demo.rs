@@ -1,9 +1,9 @@
 //! The simulated fleet.
 
-use gpuherd_tests::{Server, eventually};
+use gpuherd_tests::{Server, Visitor, eventually};
 use serde_json::json;
 
-use crate::fixtures::{INGEST, Visitor, idle_batch, number, past_hour};
+use crate::fixtures::{INGEST, idle_batch, number, past_hour};
 
 #[test]
 fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {

@@ -11,8 +11,13 @@ fn row(metric: &Metric) -> String {
         Scope::Host => "host",
         Scope::Card => "card",
         Scope::Engine => "engine",
+        Scope::Holder => "holder",
     };
-    let combined = if spec.aggregation == Aggregation::Sum { "sum" } else { "mean" };
+    let combined = match spec.aggregation {
+        Aggregation::Mean => "mean",
+        Aggregation::Sum => "sum",
+        Aggregation::Max => "maximum",
+    };
     let (id, name, unit, meaning) = (spec.id, spec.name, spec.unit, spec.meaning);
     let (max, step) = (spec.max, spec.precision);
     format!("| {id} | `{name}` | {unit} | {max} | {step} | {scope} | {combined} | {meaning} |\n")

@@ -8,8 +8,7 @@ use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::{Clock, from_unix, rfc3339};
 use gpuherd::database::{self, EmbeddedPostgres};
 use gpuherd::telemetry::{HOUR, Retention, Store};
-use gpuherd_tests::{Api, Reply, Server, eventually};
-use reqwest::Method;
+use gpuherd_tests::{Api, Server, eventually};
 use serde_json::{Value, json};
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
@@ -83,59 +82,6 @@ pub fn select(server: &Server, sql: &'static str) -> Vec<String> {
         let mut db = PgConnection::connect(&url).await.unwrap();
         sqlx::query_scalar(sql).fetch_all(&mut db).await.unwrap()
     })
-}
-
-/// Makes requests as a browser does: with its cookie, and saying where a form came from.
-pub struct Visitor {
-    api: Api,
-    pub cookie: String,
-}
-
-pub const EMAIL: &str = "admin@example.com";
-pub const PASSWORD: &str = "a long enough password";
-
-impl Visitor {
-    pub fn of(server: &Server) -> Self {
-        Self { api: server.api.with_token(None), cookie: String::new() }
-    }
-
-    pub fn first_admin(server: &mut Server) -> Self {
-        let key = server.process.printed_after("/setup?key=");
-        let mut visitor = Self::of(server);
-        assert_eq!(visitor.set_up(&key, PASSWORD).status, 303);
-        visitor
-    }
-
-    pub fn set_up(&mut self, key: &str, password: &str) -> Reply {
-        let form =
-            [("key", key), ("organisation", "Lab"), ("email", EMAIL), ("password", password)];
-        self.submit("/setup", &form)
-    }
-
-    pub fn open(&mut self, path: &str) -> Reply {
-        self.send(self.api.request(Method::GET, path))
-    }
-
-    pub fn submit(&mut self, path: &str, form: &[(&str, &str)]) -> Reply {
-        self.submit_with(("sec-fetch-site", "same-origin"), path, form)
-    }
-
-    pub fn submit_with(
-        &mut self,
-        header: (&str, &str),
-        path: &str,
-        form: &[(&str, &str)],
-    ) -> Reply {
-        self.send(self.api.request(Method::POST, path).header(header.0, header.1).form(form))
-    }
-
-    fn send(&mut self, request: reqwest::blocking::RequestBuilder) -> Reply {
-        let reply = Reply::to(request.header("cookie", &self.cookie));
-        if let Some((cookie, _)) = reply.header("set-cookie").split_once(';') {
-            self.cookie = cookie.to_owned();
-        }
-        reply
-    }
 }
 
 /// The server's store in this process, on a real Postgres and a clock that the test sets.

@@ -1,8 +1,8 @@
 //! What the pages say.
 
-use gpuherd_tests::{Server, eventually};
+use gpuherd_tests::{Server, Visitor, eventually};
 
-use crate::fixtures::{H100, INGEST, Visitor, hour_from, idle_batch, past_hour};
+use crate::fixtures::{H100, INGEST, hour_from, idle_batch, past_hour};
 
 #[test]
 fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {

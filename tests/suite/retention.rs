@@ -1,7 +1,7 @@
 //! What is kept as time passes.
 
 use gpuherd::clock::from_unix;
-use gpuherd::fleet::{self, Filter, Selection};
+use gpuherd::fleet::{self, Fleet, Question};
 use gpuherd::ingest;
 use gpuherd::telemetry::{DAY, HOUR, Retention, Store, rebuild, retention};
 use gpuherd_protocol::Receipt;
@@ -23,10 +23,10 @@ async fn after_days(lab: &Lab, days: i64) -> (f64, i64) {
     rebuild::catch_up(&lab.store).await.unwrap();
     let edges = [START, START + HOUR].map(|time| Some(from_unix(time)));
     let window = fleet::window(&lab.store, edges[0], edges[1]).unwrap();
-    let selection = Selection { window, filter: Filter::default() };
-    let funnel = fleet::funnel(&lab.store, lab.organisation, &selection).await.unwrap();
+    let fleet = Fleet::open(&lab.store, lab.organisation).await.unwrap();
+    let figures = fleet.answer(window, Question::default()).await.unwrap().figures();
     let samples = sqlx::query_scalar("SELECT count(*) FROM samples").fetch_one(&lab.store.pool);
-    (funnel.figures.gpu_hours.total, samples.await.unwrap())
+    (figures.gpu_hours.total, samples.await.unwrap())
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod organisations;
 mod passwords;
+pub mod preferences;
 mod secret;
 pub mod setup;
 pub mod sign_ins;

@@ -13,7 +13,8 @@ pub struct Viewer {
     pub organisation: OrganisationId,
     pub organisation_name: String,
     pub simulated: bool,
-    /// A visitor to the demo has none.
+    /// A visitor to the demo has no user, and no address.
+    pub user_id: Option<i32>,
     pub email: Option<String>,
 }
 
@@ -69,7 +70,8 @@ pub async fn start(
 
 pub async fn viewer(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<Option<Viewer>> {
     let viewer = sqlx::query_as(
-        "SELECT organisation_id AS organisation, name AS organisation_name, simulated, email
+        "SELECT organisation_id AS organisation, name AS organisation_name, simulated, user_id,
+                email
          FROM sign_ins
          JOIN organisations ON organisations.id = organisation_id
          LEFT JOIN users ON users.id = user_id

@@ -6,7 +6,7 @@ use sqlx::PgPool;
 use utoipa::ToSchema;
 
 use super::{OrganisationId, secret};
-use crate::error::{Error, Result, check_text};
+use crate::error::{Error, Result, check_deleted, check_text};
 
 /// They are listed on one page, and any number of hosts can share one.
 const MOST_TOKENS: i64 = 1_000;
@@ -89,10 +89,7 @@ pub async fn list(pool: &PgPool, organisation: OrganisationId) -> Result<Vec<Tok
 
 pub async fn revoke(pool: &PgPool, organisation: OrganisationId, id: i64) -> Result<()> {
     let query = sqlx::query("DELETE FROM tokens WHERE organisation_id = $1 AND id = $2");
-    match query.bind(organisation).bind(id).execute(pool).await?.rows_affected() {
-        0 => Err(Error::NotFound(format!("id: there is no token {id}; list them to find it"))),
-        _ => Ok(()),
-    }
+    check_deleted(&query.bind(organisation).bind(id).execute(pool).await?, "token", id)
 }
 
 pub async fn bearer(pool: &PgPool, secret: &str) -> Result<Option<Bearer>> {

@@ -1,166 +1,169 @@
 use axum::Json;
-use axum::extract::{RawQuery, State};
-use gpuherd_protocol::Metric;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
-use utoipa::openapi::{KnownFormat, ObjectBuilder, RefOr, Required, Schema, SchemaFormat, Type};
-use utoipa::{IntoParams, PartialSchema, ToSchema};
+use utoipa::ToSchema;
 
-use super::auth::Admin;
 use super::problem::Problem;
+use super::selection::{self, Asked, Paging, Selection};
 use crate::app::App;
-use crate::error::{Error, Result};
-use crate::fleet::{self, Funnel, Grouping, Order, Page, Selection, Table, TableQuery};
-use crate::parameters::Parameters;
-use crate::telemetry::hosts::{self, HostStatus, Which};
+use crate::download;
+use crate::fleet::{
+    self, Facet, Fleet, Funnel, Grouping, Map, Measure, Page, Question, Series, Table,
+};
+use crate::parameters::not_one_of;
+use crate::telemetry::tags;
 
-const DEFAULT_ROWS: usize = 100;
-const MOST_ROWS: usize = 1_000;
+const DEFAULT_LINES: usize = 10;
+const MOST_GRAPHS: usize = 8;
 
 /// The funnel: total, allocated, active and effective, with cost.
-#[utoipa::path(get, path = "/api/v1/fleet/funnel", tag = "fleet", params(SelectionParameters),
+#[utoipa::path(get, path = "/api/v1/fleet/funnel", tag = "fleet",
+    params(Selection, ("metrics" = Option<String>, Query, description = "Names with commas between, or `all`. By default none")),
     responses((status = 200, description = "The funnel", body = Funnel)))]
-pub async fn funnel(
-    State(app): State<App>,
-    Admin(organisation): Admin,
-    RawQuery(query): RawQuery,
-) -> Result<Json<Funnel>, Problem> {
-    let parameters = Parameters::parse(query.as_deref()).only(&["from", "to", "tag"])?;
-    Ok(Json(fleet::funnel(&app.store, organisation, &selection(&app, &parameters)?).await?))
+pub async fn funnel(State(app): State<App>, asked: Asked) -> Result<Json<Funnel>, Problem> {
+    let Selection { window, filter, parameters } = asked.selection(&app.store, &["metrics"])?;
+    let measures = parameters.measures()?.unwrap_or_default();
+    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let answer =
+        fleet.answer(window, Question { filter, grouping: Grouping::Whole, measures }).await?;
+    Ok(Json(fleet.funnel(&answer).await?))
 }
 
-/// The funnel's figures and mean metrics for each cluster, host, device or value of a tag.
+/// The funnel's figures and metrics for each cluster, host, device or value of a tag.
 #[utoipa::path(get, path = "/api/v1/fleet", tag = "fleet",
     params(
-        SelectionParameters,
+        Selection, Paging,
         ("by" = Option<String>, Query, description = "`cluster`, `host` (the default) or `device`"),
         ("group" = Option<String>, Query, description = "A tag's key. Rows are then its values, whatever `by` says"),
         ("metrics" = Option<String>, Query, description = "Names with commas between, or `none`. By default all; fewer are quicker"),
-        ("sort" = Option<String>, Query, description = "`name` (the default), or `waste`, largest first"),
-        ("limit" = Option<u32>, Query, description = "Rows on a page: 100 by default, and never over 1,000"),
-        ("cursor" = Option<String>, Query, description = "The `next` of the page before"),
+        ("sort" = Option<String>, Query, description = "`name` (the default), or any metric"),
+        ("order" = Option<String>, Query, description = "`asc` or `desc`. By default names ascend and metrics descend"),
+        ("format" = Option<String>, Query, description = "`json` (the default), or `csv`, which has every row"),
     ),
-    responses((status = 200, description = "One page of rows", body = Table)))]
-pub async fn table(
-    State(app): State<App>,
-    Admin(organisation): Admin,
-    RawQuery(query): RawQuery,
-) -> Result<Json<Table>, Problem> {
-    let known = ["from", "to", "tag", "by", "group", "metrics", "sort", "limit", "cursor"];
-    let parameters = Parameters::parse(query.as_deref()).only(&known)?;
-    let (selection, query) = (selection(&app, &parameters)?, table_query(&parameters)?);
-    Ok(Json(fleet::table(&app.store, organisation, &selection, &query).await?))
+    responses((status = 200, description = "One page of rows", content((Table = "application/json"), (String = "text/csv")))))]
+pub async fn table(State(app): State<App>, asked: Asked) -> Result<Response, Problem> {
+    let own = ["by", "group", "metrics", "sort", "order", "limit", "cursor", "format"];
+    let Selection { window, filter, parameters } = asked.selection(&app.store, &own)?;
+    let (order, limit) = (parameters.order(None)?, selection::limit(&parameters)?);
+    let grouping = parameters.grouping()?.unwrap_or(Grouping::Host);
+    let mut measures = parameters.measures()?.unwrap_or_else(|| Measure::all().collect());
+    measures.extend(order.by.filter(|by| !measures.contains(by)));
+    let as_csv = match parameters.get("format") {
+        None | Some("json") => false,
+        Some("csv") => true,
+        Some(_) => return Err(not_one_of("format", "json or csv").into()),
+    };
+    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let answer = fleet.answer(window, Question { filter, grouping, measures }).await?;
+    if as_csv {
+        return Ok(download::csv(answer.csv(order)?));
+    }
+    let cursor = parameters.get("cursor").map(str::to_owned);
+    Ok(Json(answer.table(&Page { order, limit, cursor })?).into_response())
+}
+
+/// Graphs over time: one line for the whole selection, or for each of the largest groups and one for
+/// the rest.
+///
+/// The step follows from the window. For one host or device over an hour or less, each point is one
+/// sample.
+#[utoipa::path(get, path = "/api/v1/fleet/series", tag = "fleet",
+    params(
+        Selection,
+        ("metrics" = String, Query, description = "One to eight names with commas between. The first ranks the lines"),
+        ("by" = Option<String>, Query, description = "`cluster`, `host`, `device` or `workload`"),
+        ("group" = Option<String>, Query, description = "A tag's key"),
+        ("lines" = Option<u32>, Query, description = "Groups with a line of their own: 10 by default, and never over 1,000"),
+    ),
+    responses((status = 200, description = "One graph for each metric", body = Series)))]
+pub async fn series(State(app): State<App>, asked: Asked) -> Result<Json<Series>, Problem> {
+    let own = ["metrics", "by", "group", "lines"];
+    let Selection { window, filter, parameters } = asked.selection(&app.store, &own)?;
+    let measures = parameters.measures()?.filter(|list| (1..=MOST_GRAPHS).contains(&list.len()));
+    let measures = measures.ok_or_else(|| not_one_of("metrics", "one to eight metrics' names"))?;
+    let lines = selection::count(&parameters, "lines", DEFAULT_LINES)?;
+    let grouping = match parameters.get("by") {
+        Some("workload") => Some(Grouping::Workload),
+        _ => parameters.grouping()?,
+    };
+    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let Some(grouping) = grouping else {
+        return Ok(Json(fleet.trend(window, &filter, &measures).await?));
+    };
+    let answer = fleet.answer(window, Question::new(&filter, grouping, &measures[..1])).await?;
+    Ok(Json(fleet.series(&answer, &measures, lines).await?))
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct HostList {
-    hosts: Vec<HostStatus>,
-    /// Pass it back as `cursor` for the next page.
-    next: Option<String>,
+pub struct FacetList {
+    facets: Vec<Facet>,
 }
 
-/// Every host that has reported, as it is now: present or silent, its versions and its problems.
-#[utoipa::path(get, path = "/api/v1/hosts", tag = "fleet",
-    params(
-        ("limit" = Option<u32>, Query, description = "Hosts on a page: 100 by default, and never over 1,000"),
-        ("cursor" = Option<String>, Query, description = "The `next` of the page before"),
-    ),
-    responses((status = 200, description = "One page, in the order first seen", body = HostList)))]
-pub async fn list_hosts(
-    State(app): State<App>,
-    Admin(organisation): Admin,
-    RawQuery(query): RawQuery,
-) -> Result<Json<HostList>, Problem> {
-    let parameters = Parameters::parse(query.as_deref()).only(&["limit", "cursor"])?;
-    let limit = limit(&parameters)?;
-    let after = parameters.get("cursor").map_or(Ok(0), str::parse);
-    let after = after.map_err(|_| not_one_of("cursor", "a reply's next, unchanged"))?;
-    let mut hosts = hosts::list(&app.store, organisation, Which::All, after, limit + 1).await?;
-    let more = hosts.len() > limit;
-    hosts.truncate(limit);
-    let next = hosts.last().filter(|_| more).map(|host| host.number.to_string());
-    Ok(Json(HostList { hosts, next }))
+/// The quick filters' values, with the GPUs that each would give.
+#[utoipa::path(get, path = "/api/v1/fleet/facets", tag = "fleet", params(Selection),
+    responses((status = 200, description = "All eight", body = FacetList)))]
+pub async fn facets(State(app): State<App>, asked: Asked) -> Result<Json<FacetList>, Problem> {
+    let Selection { window, filter, .. } = asked.selection(&app.store, &[])?;
+    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    Ok(Json(FacetList { facets: fleet.facets(window, &filter).await? }))
 }
 
-fn selection(app: &App, parameters: &Parameters) -> Result<Selection> {
-    let window = fleet::window(&app.store, parameters.time("from")?, parameters.time("to")?)?;
-    Ok(Selection { window, filter: parameters.filter()? })
+/// Every GPU by cluster and host, with its main state and one metric.
+#[utoipa::path(get, path = "/api/v1/fleet/map", tag = "fleet",
+    params(Selection, ("metric" = Option<String>, Query, description = "A metric's name")),
+    responses((status = 200, description = "Up to 20,000 GPUs", body = Map)))]
+pub async fn map(State(app): State<App>, asked: Asked) -> Result<Json<Map>, Problem> {
+    let Selection { window, filter, parameters } = asked.selection(&app.store, &["metric"])?;
+    let measure = parameters.measure("metric")?;
+    Ok(Json(
+        Fleet::open(&app.store, asked.organisation).await?.map(window, &filter, measure).await?,
+    ))
 }
 
-fn table_query(parameters: &Parameters) -> Result<TableQuery> {
-    let by = match parameters.get("by") {
-        Some("cluster") => Grouping::Tag("cluster".into()),
-        Some("host") | None => Grouping::Host,
-        Some("device") => Grouping::Device,
-        Some(_) => return Err(not_one_of("by", "cluster, host or device, or group=TAG")),
+#[derive(Serialize, ToSchema)]
+pub struct TagList {
+    /// What can be grouped by.
+    keys: Vec<String>,
+    /// Host names, `key:value` tags and UUIDs with `q` in them.
+    suggestions: Vec<String>,
+}
+
+/// The tags' keys, and suggestions for a search.
+#[utoipa::path(get, path = "/api/v1/tags", tag = "fleet",
+    params(("q" = Option<String>, Query, description = "What has been typed so far")),
+    responses((status = 200, description = "Both", body = TagList)))]
+pub async fn list_tags(State(app): State<App>, asked: Asked) -> Result<Json<TagList>, Problem> {
+    let parameters = asked.only(&["q"])?;
+    let text = parameters.get("q").unwrap_or_default();
+    Ok(Json(TagList {
+        keys: fleet::tag_keys(&app.store, asked.organisation).await?,
+        suggestions: tags::suggest(&app.store, asked.organisation, text).await?,
+    }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct MetricList {
+    metrics: Vec<MetricDescription>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct MetricDescription {
+    name: &'static str,
+    label: &'static str,
+    unit: &'static str,
+    meaning: &'static str,
+}
+
+/// Everything that `metrics`, `metric` and `sort` can name.
+#[utoipa::path(get, path = "/api/v1/metrics", tag = "fleet",
+    responses((status = 200, description = "All of them", body = MetricList)))]
+pub async fn list_metrics(_: Asked) -> Json<MetricList> {
+    let describe = |measure: Measure| MetricDescription {
+        name: measure.name(),
+        label: measure.label(),
+        unit: measure.unit(),
+        meaning: measure.meaning(),
     };
-    let order = match parameters.get("sort") {
-        Some("name") | None => Order::Name,
-        Some("waste") => Order::Waste,
-        Some(_) => return Err(not_one_of("sort", "name or waste")),
-    };
-    let cursor = parameters.get("cursor").map(str::to_owned);
-    Ok(TableQuery {
-        grouping: parameters.get("group").map_or(by, |key| Grouping::Tag(key.into())),
-        metrics: metrics(parameters.get("metrics"))?,
-        page: Page { order, limit: limit(parameters)?, cursor },
-    })
-}
-
-fn metrics(list: Option<&str>) -> Result<Vec<Metric>> {
-    let names: Vec<&str> = match list {
-        None => return Ok(Metric::ALL.to_vec()),
-        Some("none") => Vec::new(),
-        Some(list) => list.split(',').map(str::trim).collect(),
-    };
-    if let Some(name) = names.iter().find(|name| Metric::from_name(name).is_none()) {
-        let all = Vec::from_iter(Metric::ALL.iter().map(|metric| metric.name())).join(", ");
-        return Err(Error::Malformed(format!("metrics: {name:?} is not a metric; use {all}")));
-    }
-    Ok(Metric::ALL.iter().copied().filter(|metric| names.contains(&metric.name())).collect())
-}
-
-fn limit(parameters: &Parameters) -> Result<usize> {
-    match parameters.get("limit").map(str::parse::<usize>) {
-        None => Ok(DEFAULT_ROWS),
-        Some(Ok(limit @ 1..)) => Ok(limit.min(MOST_ROWS)),
-        Some(_) => Err(not_one_of("limit", "a whole number from 1 to 1000")),
-    }
-}
-
-fn not_one_of(name: &str, choices: &str) -> Error {
-    Error::Malformed(format!("{name}: is not understood; use {choices}"))
-}
-
-/// Describes what [`selection`] reads.
-struct SelectionParameters;
-
-impl IntoParams for SelectionParameters {
-    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
-        let format = Some(SchemaFormat::KnownFormat(KnownFormat::DateTime));
-        let time: RefOr<Schema> =
-            ObjectBuilder::new().schema_type(Type::String).format(format).into();
-        let parameters = [
-            (
-                "from",
-                time.clone(),
-                "By default a day before `to`. Whole hours are exact; other times may snap",
-            ),
-            ("to", time, "By default now"),
-            (
-                "tag",
-                Vec::<String>::schema(),
-                "`key:value`. The same key is OR, and different keys are AND",
-            ),
-        ];
-        let parameter = |(name, schema, description): (&str, _, &str)| {
-            let builder = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Query);
-            builder
-                .required(Required::False)
-                .schema(Some(schema))
-                .description(Some(description))
-                .build()
-        };
-        parameters.map(parameter).into()
-    }
+    Json(MetricList { metrics: Measure::all().map(describe).collect() })
 }

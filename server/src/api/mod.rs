@@ -3,12 +3,17 @@
 
 mod auth;
 mod body;
+mod carbon;
 mod fleet;
 mod health;
+mod hosts;
 mod ingest;
 mod prices;
 mod problem;
+mod selection;
+mod team_rules;
 mod tokens;
+mod workloads;
 
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::header::CONTENT_TYPE;
@@ -46,7 +51,21 @@ pub fn router() -> Router<App> {
         .routes(routes!(ingest::ingest))
         .routes(routes!(fleet::funnel))
         .routes(routes!(fleet::table))
-        .routes(routes!(fleet::list_hosts))
+        .routes(routes!(fleet::series))
+        .routes(routes!(fleet::facets))
+        .routes(routes!(fleet::map))
+        .routes(routes!(fleet::list_tags))
+        .routes(routes!(fleet::list_metrics))
+        .routes(routes!(workloads::list_workloads))
+        .routes(routes!(workloads::get_workload))
+        .routes(routes!(hosts::list_hosts))
+        .routes(routes!(hosts::get_host, hosts::change_host))
+        .routes(routes!(hosts::list_xids))
+        .routes(routes!(team_rules::list_rules, team_rules::create_rule))
+        .routes(routes!(team_rules::preview_rule))
+        .routes(routes!(team_rules::delete_rule))
+        .routes(routes!(carbon::list_factors, carbon::set_factor))
+        .routes(routes!(carbon::delete_factor))
         .routes(routes!(prices::list_prices, prices::create_price))
         .routes(routes!(prices::delete_price))
         .routes(routes!(tokens::list_tokens, tokens::create_token))

@@ -15,27 +15,18 @@ pub struct Rate {
 pub struct PriceBook {
     /// Best first.
     prices: Vec<Price>,
-    changes: Vec<i64>,
 }
 
 impl PriceBook {
     pub fn new(mut prices: Vec<Price>) -> Self {
         prices.sort_by_key(|price| std::cmp::Reverse((price.selector_count(), price.id)));
-        let edges = prices.iter().flat_map(|price| [price.from, price.to]).flatten();
-        let mut changes: Vec<i64> = edges.map(|time| time.timestamp()).collect();
-        changes.sort_unstable();
-        changes.dedup();
-        Self { prices, changes }
+        Self { prices }
     }
 
-    /// Every time at which some price starts or ends, in order.
-    pub fn changes(&self) -> &[i64] {
-        &self.changes
-    }
-
-    /// Times with the same period have the same rates.
-    pub fn period(&self, time: i64) -> usize {
-        self.changes.partition_point(|&change| change <= time)
+    /// The times at which some price starts or ends.
+    pub fn changes(&self) -> impl Iterator<Item = i64> {
+        let edges = self.prices.iter().flat_map(|price| [price.from, price.to]);
+        edges.flatten().map(|time| time.timestamp())
     }
 
     /// For the stretch that starts at `time`, on a device with these host tags and `model`.
@@ -93,6 +84,6 @@ mod tests {
         let at = |time| dollars(&book, &[("model", "X")], time);
         assert_eq!([3_540, 3_600, 7_140, 7_200].map(at), [None, Some(9), Some(9), None]);
         assert!(book.rate(&tags(&[("model", "NVIDIA L4")]), 0).unwrap().estimated);
-        assert_eq!([3_540, 3_600, 7_200].map(|time| book.period(time)), [0, 1, 2]);
+        assert_eq!(Vec::from_iter(book.changes()), [3_600, 7_200]);
     }
 }

@@ -2,6 +2,7 @@
 //! rebuild.
 
 mod book;
+pub mod carbon;
 pub mod estimates;
 pub mod prices;
 

@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 
 use super::MICROS;
 use crate::accounts::OrganisationId;
-use crate::error::{Error, Result, check_tags, check_text, require};
+use crate::error::{
+    Error, Result, check_deleted, check_tags, check_text, check_whole_hour, require,
+};
 
 /// Every query reads them all.
 const MOST_PRICES: i64 = 1_000;
@@ -89,15 +91,8 @@ impl NewPrice {
             require!(!self.tags.contains_key("model"), "tags.model: repeats model; give it once");
         }
         check_tags(format_args!("tags"), &self.tags)?;
-        for (field, time) in [("from", self.from), ("to", self.to)] {
-            let on_the_hour = |time: DateTime<Utc>| {
-                time.timestamp() >= 0 && time.timestamp_micros() % 3_600_000_000 == 0
-            };
-            require!(
-                time.is_none_or(on_the_hour),
-                "{field}: prices change on whole hours of UTC; give one such as 2026-12-01T00:00:00Z"
-            );
-        }
+        check_whole_hour("from", self.from)?;
+        check_whole_hour("to", self.to)?;
         let ordered = self.from.zip(self.to).is_none_or(|(from, to)| from < to);
         require!(ordered, "to: is not after from; swap them");
         Ok(())
@@ -149,8 +144,5 @@ pub async fn delete(pool: &PgPool, organisation: OrganisationId, id: i64) -> Res
         .bind(id)
         .execute(pool)
         .await?;
-    match deleted.rows_affected() {
-        0 => Err(Error::NotFound(format!("id: there is no price {id}; list them to find it"))),
-        _ => Ok(()),
-    }
+    check_deleted(&deleted, "price", id)
 }

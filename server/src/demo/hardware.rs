@@ -128,7 +128,13 @@ impl Model {
             estimated.extend(rough.map(|metric| metric.name().to_owned()));
         }
         let metrics = metrics.rounded();
-        DeviceSample { uuid: uuid.to_owned(), holders, metrics, estimated, slices: Vec::new() }
+        DeviceSample {
+            uuid: uuid.to_owned(),
+            holders,
+            metrics,
+            estimated,
+            ..DeviceSample::default()
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The answers, as the API sends them and the pages show them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use gpuherd_protocol::Readings;
+use gpuherd_protocol::{Readings, Tags};
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use super::measure::{Measure, Value};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Funnel {
@@ -42,20 +45,16 @@ pub struct Row {
     pub models: Vec<String>,
     #[serde(flatten)]
     pub figures: Figures,
-    /// Means per device, weighted by seconds times part.
-    pub metrics: Readings,
-    /// Sums of the metrics that accrue, such as energy.
-    pub totals: Readings,
-    /// Those of `metrics` and `totals` that rest partly on estimates.
-    pub estimated_metrics: Vec<&'static str>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct RowHost {
     pub id: String,
     pub name: String,
-    /// As they were last in the window.
-    pub tags: BTreeMap<String, String>,
+    /// As they were last in the window, with a device's `model`.
+    #[serde(serialize_with = "shared_tags")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub tags: Arc<Tags>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -65,6 +64,34 @@ pub struct Figures {
     pub cost: Cost,
     /// Whether some of the SM activity behind `effective` is an estimate.
     pub effective_estimated: bool,
+    /// Means per device, weighted by seconds times part.
+    pub metrics: Readings,
+    /// Sums of the metrics that accrue, such as energy, and peaks.
+    pub totals: Readings,
+    /// Figures that are worked out from others, such as `core_utilization_percent`.
+    pub derived: BTreeMap<&'static str, f64>,
+    /// Those of the three above that rest partly on estimates.
+    pub estimated_metrics: Vec<&'static str>,
+    /// Those that leave out some GPUs, for want of a price or a carbon factor.
+    pub partial_metrics: Vec<&'static str>,
+}
+
+fn shared_tags<S: serde::Serializer>(tags: &Arc<Tags>, serializer: S) -> Result<S::Ok, S::Error> {
+    tags.as_ref().serialize(serializer)
+}
+
+impl Figures {
+    /// `None` if it is unknown, or was not asked for.
+    pub fn value(&self, measure: impl Into<Measure>) -> Option<Value> {
+        let measure = measure.into();
+        let name = measure.name();
+        let number = match measure {
+            Measure::Metric(metric) => self.metrics.get(metric).or(self.totals.get(metric)),
+            Measure::Derived(_) => self.derived.get(name).copied(),
+        };
+        let estimated = self.estimated_metrics.contains(&name);
+        Some(Value { number: number?, estimated, partial: self.partial_metrics.contains(&name) })
+    }
 }
 
 /// Distinct physical GPUs. Counts of different rows must not be added.
@@ -108,6 +135,8 @@ pub struct Cost {
     pub unallocated: Option<f64>,
     /// Idle plus unallocated.
     pub waste: Option<f64>,
+    /// The part of `waste` on personal hosts, which the overview's headline leaves out.
+    pub personal_waste: Option<f64>,
     /// Hours at a built-in price.
     pub estimated_gpu_hours: f64,
     /// Hours with no price, which the amounts leave out.

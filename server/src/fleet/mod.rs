@@ -1,15 +1,36 @@
-//! Questions about the fleet over a window: the funnel, and tables by cluster, host, device or tag.
+//! Questions about the fleet over a window.
+//!
+//! A [`Fleet`] streams rollups past a sieve, which keeps the cells that a filter passes and names
+//! their groups, and into a tally. Tables, graphs, filter counts and the map are all read off tallies.
 
+mod answer;
+mod csv;
+mod facets;
 mod figures;
 mod filter;
+mod known;
+mod map;
+mod measure;
+mod preview;
 mod query;
-mod report;
-mod rows;
+mod scan;
+mod series;
+mod sieve;
 mod tally;
 mod totals;
 mod unreported;
+mod workloads;
 
-pub use self::figures::{Cost, Devices, Figures, Funnel, GpuHours, Row, Table, Unreported};
+pub use self::answer::Answer;
+pub use self::facets::{Facet, FacetValue, QUICK_FILTERS, tag_keys};
+pub use self::figures::{
+    Cost, Devices, Figures, Funnel, GpuHours, Row, RowHost, Table, Unreported,
+};
 pub use self::filter::Filter;
-pub use self::query::{Grouping, Order, Page, Selection, TableQuery, window};
-pub use self::report::{funnel, funnel_and_table, table};
+pub use self::map::{Map, MapCell, MapHost};
+pub use self::measure::{Derived, Measure, Value};
+pub use self::preview::Preview;
+pub use self::query::{Grouping, Order, Page, Question, window};
+pub use self::scan::Fleet;
+pub use self::series::{Graph, Line, Series};
+pub use self::workloads::{WorkloadOrder, WorkloadQuery, WorkloadRow, WorkloadTable};

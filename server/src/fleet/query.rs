@@ -1,33 +1,36 @@
 //! What can be asked.
 
 use chrono::{DateTime, Utc};
-use gpuherd_protocol::Metric;
 
 use super::filter::Filter;
+use super::measure::Measure;
 use crate::clock::rfc3339;
 use crate::error::{Error, Result};
 use crate::telemetry::{DAY, Store, Window};
 
-/// Which parts of the fleet, and when.
-#[derive(Clone, Debug)]
-pub struct Selection {
-    /// As [`window`] returns it.
-    pub window: Window,
+#[derive(Clone, Debug, Default)]
+pub struct Question {
     pub filter: Filter,
+    pub grouping: Grouping,
+    /// Beyond hours, cost and device counts, which every answer has.
+    pub measures: Vec<Measure>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
+    #[default]
+    Whole,
     Host,
     Device,
+    Workload,
     Tag(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Name,
-    /// Largest first.
-    Waste,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Order {
+    /// `None` is by name. The question must have asked for a measure.
+    pub by: Option<Measure>,
+    pub descending: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,11 +41,26 @@ pub struct Page {
     pub cursor: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct TableQuery {
-    pub grouping: Grouping,
-    pub metrics: Vec<Metric>,
-    pub page: Page,
+impl Question {
+    pub fn new(filter: &Filter, grouping: Grouping, measures: &[Measure]) -> Self {
+        Self { filter: filter.clone(), grouping, measures: measures.to_vec() }
+    }
+}
+
+impl Grouping {
+    pub fn tag(key: &str) -> Self {
+        Self::Tag(key.to_owned())
+    }
+}
+
+impl Page {
+    pub fn first(limit: usize) -> Self {
+        Self { order: Order::default(), limit, cursor: None }
+    }
+
+    pub fn largest(measure: impl Into<Measure>, limit: usize) -> Self {
+        Self { order: Order { by: Some(measure.into()), descending: true }, limit, cursor: None }
+    }
 }
 
 /// The window that will be used for these edges: by default, the day up to now.

@@ -1,222 +1,195 @@
-//! Adds rollups into the groups of a query. Pure: it is told what ids mean, and asks for nothing.
+//! Adds cells into groups, in two steps. Cells first go into leaves, one for each device and group,
+//! with plain additions. Prices, sizes and distinct GPUs are then applied once for each leaf.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use anyhow::Context;
-use gpuherd_protocol::{Metric, Tags};
+use gpuherd_protocol::{Aggregation, Metric};
 use rustc_hash::FxHashMap;
 
-use super::figures::{Devices, Figures};
-use super::filter::{Filter, Verdict, holder_can_set};
-use super::query::Grouping;
-use super::totals::{GpuTime, Totals};
-use crate::cost::{PriceBook, Rate};
+use super::known::{Cells, Known};
+use super::sieve::{Kept, Sieve};
+use super::totals::{GpuMark, Measured, Totals};
 use crate::error::{Error, Result};
-use crate::telemetry::{DeviceEntry, Rollup};
+use crate::telemetry::{Rollup, Time};
 
-/// Bounds a query's memory. Each device of the largest supported fleet can still be a row.
-const MOST_GROUPS: usize = 150_000;
+/// Beyond one for each device. Past this the leaves are folded and made afresh.
+const SPARE_LEAVES: usize = 50_000;
+/// About 70 MB: a month of 10,000 GPUs that each serve ten users a day.
+const MOST_PAIRS: usize = 3_600_000;
+const NO_LEAF: (u32, u32) = (u32::MAX, 0);
 
 pub struct Tally<'a> {
-    filter: &'a Filter,
-    grouping: Option<&'a Grouping>,
-    metric_count: usize,
-    book: &'a PriceBook,
-    devices: FxHashMap<i64, DeviceView>,
-    /// `None` when no holder's tags could change the answer.
-    owners: Option<FxHashMap<i64, OwnerView>>,
-    /// By tag set and price period.
-    rates: FxHashMap<(i64, usize), Option<Rate>>,
-    gpu_numbers: HashMap<String, usize>,
-    group_numbers: HashMap<GroupName, usize>,
-    metric_places: [usize; Metric::COUNT],
-    /// One entry for each distinct UUID.
-    pub gpus: Vec<Arc<DeviceEntry>>,
-    /// Includes groups to which nothing was added.
-    pub groups: Vec<Group>,
-    /// By group and GPU.
-    pub gpu_times: FxHashMap<(usize, usize), GpuTime>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum GroupName {
-    Host(i64),
-    Text(Option<String>),
+    pub sieve: Sieve<'a>,
+    metrics: Vec<Metric>,
+    kept: Vec<Kept>,
+    leaves: Vec<Leaf>,
+    /// For each metric, side by side with `leaves`.
+    readings: Vec<Vec<LeafReading>>,
+    leaf_numbers: FxHashMap<(u32, u32), u32>,
+    /// Each device's last group and leaf, which the next cell nearly always shares.
+    last_leaves: Vec<(u32, u32)>,
+    /// By group and GPU. `None` when nobody will ask how many there were.
+    marks: Option<FxHashMap<(u32, u32), GpuMark>>,
+    groups: Vec<Option<Group>>,
 }
 
 pub struct Group {
-    pub name: GroupName,
     pub totals: Totals,
-    /// In the order of the query's metrics. Empty until something is added.
-    pub metrics: Vec<MetricTotal>,
-    /// The bucket and the device entry of the newest cell.
-    pub newest: Option<(i64, i64)>,
+    /// The bucket and the device of its newest cell.
+    pub newest: (i64, u32),
+    /// One GPU of each model.
+    pub models: Vec<u32>,
 }
 
-/// Floats, since a fleet's sums pass 64 bits and a mean needs no exactness.
-#[derive(Clone, Copy, Default)]
-pub struct MetricTotal {
-    pub sum: f64,
-    pub present: u64,
-    pub estimated: bool,
-}
-
-struct DeviceView {
-    entry: Arc<DeviceEntry>,
-    verdict: Verdict,
-    group: usize,
-    gpu: usize,
+struct Leaf {
+    device: u32,
+    group: u32,
+    newest_bucket: i64,
+    time: Time,
 }
 
 #[derive(Clone, Copy, Default)]
-struct OwnerView {
-    verdict: Verdict,
-    group: Option<usize>,
+struct LeafReading {
+    value: f64,
+    missing: u64,
+    estimated: u64,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(
-        filter: &'a Filter,
-        grouping: Option<&'a Grouping>,
-        metrics: &[Metric],
-        book: &'a PriceBook,
-    ) -> Self {
-        let by_holder = matches!(grouping, Some(Grouping::Tag(key)) if holder_can_set(key));
-        let nobody = || FxHashMap::from_iter([(0, OwnerView::default())]);
-        let mut metric_places = [0; Metric::COUNT];
-        metrics.iter().enumerate().for_each(|(at, &metric)| metric_places[metric as usize] = at);
+    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, count_gpus: bool) -> Self {
         Self {
-            filter,
-            grouping,
-            metric_count: metrics.len(),
-            book,
-            devices: FxHashMap::default(),
-            owners: (by_holder || filter.depends_on_holders()).then(nobody),
-            rates: FxHashMap::default(),
-            gpu_numbers: HashMap::new(),
-            group_numbers: HashMap::new(),
-            metric_places,
-            gpus: Vec::new(),
+            sieve,
+            readings: vec![Vec::new(); metrics.len()],
+            metrics,
+            kept: Vec::new(),
+            leaves: Vec::new(),
+            leaf_numbers: FxHashMap::default(),
+            last_leaves: Vec::new(),
+            marks: count_gpus.then(FxHashMap::default),
             groups: Vec::new(),
-            gpu_times: FxHashMap::default(),
         }
     }
 
-    /// The devices and the owners that must be learnt before this rollup can be added.
-    pub fn unknown_ids(&self, rollup: &Rollup) -> (Vec<i64>, Vec<i64>) {
-        let distinct = |mut ids: Vec<i64>| {
-            ids.sort_unstable();
-            ids.dedup();
-            ids
-        };
-        let devices = rollup.keys.chunk_by(|a, b| a.device == b.device).map(|run| run[0].device);
-        let owners = self.owners.iter().flat_map(|known| {
-            rollup.keys.iter().map(|key| key.owner).filter(|id| !known.contains_key(id))
-        });
-        (devices.filter(|id| !self.devices.contains_key(id)).collect(), distinct(owners.collect()))
-    }
-
-    pub fn learn_device(&mut self, id: i64, entry: Arc<DeviceEntry>) -> Result<()> {
-        let group = self.group(match self.grouping {
-            None => GroupName::Text(None),
-            Some(Grouping::Host) => GroupName::Host(entry.host_id),
-            Some(Grouping::Device) => GroupName::Text(Some(entry.uuid.clone())),
-            Some(Grouping::Tag(key)) => GroupName::Text(entry.tags.get(key).cloned()),
-        })?;
-        let gpu = *self.gpu_numbers.entry(entry.uuid.clone()).or_insert_with(|| {
-            self.gpus.push(Arc::clone(&entry));
-            self.gpus.len() - 1
-        });
-        let verdict = self.filter.judge_host(&entry.tags);
-        self.devices.insert(id, DeviceView { entry, verdict, group, gpu });
+    pub fn add(&mut self, known: &Known, cells: &Cells) -> Result<()> {
+        let crowded = self.leaves.len() > known.devices.len() + SPARE_LEAVES;
+        if crowded || self.sieve.expires_at(cells.bucket) {
+            self.fold(known)?;
+        }
+        if crowded {
+            self.leaves.clear();
+            self.leaf_numbers.clear();
+            self.last_leaves.clear();
+        }
+        self.sieve.sift(known, cells, &mut self.kept)?;
+        self.last_leaves.resize(known.devices.len(), NO_LEAF);
+        // From here on, a kept cell's `group` is its leaf.
+        for Kept { cell, device, group } in &mut self.kept {
+            let last = &mut self.last_leaves[*device as usize];
+            if last.0 != *group {
+                let leaf = self.leaf_numbers.entry((*device, *group)).or_insert_with(|| {
+                    let (device, group, time) = (*device, *group, Time::default());
+                    self.leaves.push(Leaf { device, group, newest_bucket: 0, time });
+                    self.leaves.len() as u32 - 1
+                });
+                *last = (*group, *leaf);
+            }
+            *group = last.1;
+            let leaf = &mut self.leaves[last.1 as usize];
+            leaf.time.add(&cells.rollup.time.at(*cell as usize));
+            leaf.newest_bucket = cells.bucket;
+        }
+        for (&metric, readings) in self.metrics.iter().zip(&mut self.readings) {
+            readings.resize(self.leaves.len(), LeafReading::default());
+            add_readings(readings, &self.kept, &cells.rollup, metric);
+        }
         Ok(())
     }
 
-    pub fn learn_owner(&mut self, id: i64, tags: &Tags) -> Result<()> {
-        let value = match self.grouping {
-            Some(Grouping::Tag(key)) if holder_can_set(key) => tags.get(key),
-            _ => None,
+    /// The groups since the last call, by the sieve's numbers, and all of them together.
+    pub fn take(&mut self, known: &Known) -> Result<(Vec<Option<Group>>, Totals)> {
+        self.fold(known)?;
+        let mut groups = std::mem::take(&mut self.groups);
+        let mut whole = Totals::new(&self.metrics);
+        groups.iter().flatten().for_each(|group| whole.merge(&group.totals));
+        let Some(marks) = &mut self.marks else { return Ok((groups, whole)) };
+        let entry = |gpu: u32| &known.devices[gpu as usize].entry;
+        let same_model = |a: u32, b: u32| {
+            entry(a).tag_set_id == entry(b).tag_set_id
+                || entry(a).tags.get("model") == entry(b).tags.get("model")
         };
-        let group =
-            value.map(|value| self.group(GroupName::Text(Some(value.clone())))).transpose()?;
-        let view = OwnerView { verdict: self.filter.judge_holder(tags), group };
-        self.owners.get_or_insert_default().insert(id, view);
-        Ok(())
-    }
-
-    pub fn add(&mut self, bucket: i64, rollup: &Rollup) -> Result<()> {
-        let period = self.book.period(bucket);
-        let mut included = Vec::new();
-        let mut cells = rollup.times.iter().enumerate();
-        for run in rollup.keys.chunk_by(|a, b| a.device == b.device) {
-            let id = run[0].device;
-            let device = self.devices.get(&id).context("a rollup names an unknown device")?;
-            let rate = *(self.rates.entry((device.entry.tag_set_id, period)))
-                .or_insert_with(|| self.book.rate(&device.entry.tags, bucket));
-            for (key, (at, time)) in run.iter().zip(&mut cells) {
-                let owner = match &self.owners {
-                    None => OwnerView::default(),
-                    Some(all) => *all.get(&key.owner).context("a rollup names an unknown owner")?,
-                };
-                if !device.verdict.passes_with(owner.verdict) {
-                    continue;
-                }
-                let number = owner.group.unwrap_or(device.group);
-                let group = &mut self.groups[number];
-                group.totals.add(time, rate);
-                group.newest = group.newest.max(Some((bucket, id)));
-                self.gpu_times.entry((number, device.gpu)).or_default().add(time);
-                if self.metric_count > 0 {
-                    group.metrics.resize(self.metric_count, MetricTotal::default());
-                    included.push((at, number));
+        let mut gpus: Vec<Option<GpuMark>> = vec![None; known.devices.len()];
+        for ((number, gpu), mark) in marks.drain() {
+            gpus[gpu as usize].get_or_insert_default().merge(mark);
+            if let Some(group) = &mut groups[number as usize] {
+                group.totals.count_gpu(mark, entry(gpu));
+                if !group.models.iter().any(|&other| same_model(other, gpu)) {
+                    group.models.push(gpu);
                 }
             }
         }
-        for (metric, column) in &rollup.metrics {
-            let place = self.metric_places[*metric as usize];
-            for &(at, number) in &included {
-                let (total, sums) = (&mut self.groups[number].metrics[place], column[at]);
-                total.sum += sums.sum as f64;
-                total.present += sums.present;
-                total.estimated |= sums.estimated > 0;
+        for (gpu, mark) in (0..).zip(gpus) {
+            mark.inspect(|&mark| whole.count_gpu(mark, entry(gpu)));
+        }
+        Ok((groups, whole))
+    }
+
+    /// Empties the leaves into the groups, on the terms that held while they were filled.
+    fn fold(&mut self, known: &Known) -> Result<()> {
+        self.groups.resize_with(self.sieve.keys.len(), || None);
+        for (at, leaf) in self.leaves.iter_mut().enumerate() {
+            let (time, newest) =
+                (std::mem::take(&mut leaf.time), (leaf.newest_bucket, leaf.device));
+            if time.total() == 0 {
+                continue;
+            }
+            let device = &known.devices[leaf.device as usize];
+            let terms = &self.sieve.devices[leaf.device as usize].terms;
+            let group = self.groups[leaf.group as usize].get_or_insert_with(|| Group {
+                totals: Totals::new(&self.metrics),
+                newest,
+                models: Vec::new(),
+            });
+            group.newest = group.newest.max(newest);
+            group.totals.add_time(&time, terms);
+            let readings = self.readings.iter_mut().map(|readings| {
+                let LeafReading { value, missing, estimated } = std::mem::take(&mut readings[at]);
+                Measured {
+                    value,
+                    present: time.total().saturating_sub(missing),
+                    estimated: estimated > 0,
+                }
+            });
+            group.totals.add_readings(readings, &device.entry, terms);
+            if let Some(marks) = &mut self.marks {
+                marks.entry((leaf.group, device.gpu)).or_default().merge(GpuMark::of(&time));
+                if marks.len() > MOST_PAIRS {
+                    return Err(Error::Malformed(
+                        "group: has too many values on too many GPUs; choose a shorter window"
+                            .into(),
+                    ));
+                }
             }
         }
         Ok(())
     }
+}
 
-    /// All groups together, with each GPU counted once.
-    pub fn whole(&self) -> Figures {
-        let mut totals = Totals::default();
-        self.groups.iter().for_each(|group| totals.merge(&group.totals));
-        let mut gpus = vec![GpuTime::default(); self.gpus.len()];
-        self.gpu_times.iter().for_each(|(&(_, gpu), time)| gpus[gpu].merge(time));
-        let mut devices = Devices::default();
-        gpus.iter().for_each(|gpu| gpu.count_in(&mut devices));
-        totals.figures(devices)
+/// A column at a time, since most of them are zero throughout and can be skipped.
+fn add_readings(readings: &mut [LeafReading], kept: &[Kept], rollup: &Rollup, metric: Metric) {
+    fn each(readings: &mut [LeafReading], kept: &[Kept], add: impl Fn(&mut LeafReading, usize)) {
+        kept.iter().for_each(|kept| add(&mut readings[kept.group as usize], kept.cell as usize));
     }
-
-    /// The device entry that a group saw last.
-    pub fn newest_entry(&self, group: &Group) -> Option<&DeviceEntry> {
-        Some(&self.devices.get(&group.newest?.1)?.entry)
+    let Some(columns) = rollup.metrics.iter().find(|columns| columns.metric == metric) else {
+        return each(readings, kept, |leaf, cell| leaf.missing += rollup.time.at(cell).total());
+    };
+    let value = |cell| columns.value.at(cell) as f64;
+    if metric.spec().aggregation == Aggregation::Max {
+        each(readings, kept, |leaf, cell| leaf.value = leaf.value.max(value(cell)));
+    } else if !columns.value.is_zero() {
+        each(readings, kept, |leaf, cell| leaf.value += value(cell));
     }
-
-    fn group(&mut self, name: GroupName) -> Result<usize> {
-        if let Some(&number) = self.group_numbers.get(&name) {
-            return Ok(number);
-        }
-        if self.groups.len() >= MOST_GROUPS {
-            return Err(Error::Malformed(format!(
-                "group: gives more than {MOST_GROUPS} rows; choose another tag or a shorter window"
-            )));
-        }
-        self.group_numbers.insert(name.clone(), self.groups.len());
-        self.groups.push(Group {
-            name,
-            totals: Totals::default(),
-            metrics: Vec::new(),
-            newest: None,
-        });
-        Ok(self.groups.len() - 1)
+    if !columns.missing.is_zero() {
+        each(readings, kept, |leaf, cell| leaf.missing += columns.missing.at(cell));
+    }
+    if !columns.estimated.is_zero() {
+        each(readings, kept, |leaf, cell| leaf.estimated |= columns.estimated.at(cell));
     }
 }

@@ -1,114 +1,325 @@
-//! Running sums of time and money. They stay whole numbers, and are divided once, at the end.
+//! A group's running sums. Time and money stay whole numbers, and are divided once, at the end.
+
+use std::collections::BTreeMap;
+
+use gpuherd_protocol::{Aggregation, Metric, Readings};
 
 use super::figures::{Cost, Devices, Figures, GpuHours};
+use super::measure::{Measure, Value};
 use crate::cost::{CURRENCY, MICROS, Rate};
-use crate::telemetry::{HOUR, SM_STEPS, Time, WHOLE};
+use crate::telemetry::{DeviceEntry, HOUR, SM_STEPS, Time, WHOLE};
 
 const GPU_HOUR: f64 = WHOLE as f64 * HOUR as f64;
+const JOULES_PER_KWH: f64 = 3.6e6;
+
+pub const ACTIVE: usize = 0;
+pub const IDLE: usize = 1;
+pub const UNKNOWN: usize = 2;
+pub const UNALLOCATED: usize = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
-    /// Active, idle, unknown and unallocated.
+    /// By state.
     weights: [u64; 4],
     /// The same, times the price in micros. One team's month passes 64 bits.
     costs: [u128; 4],
+    personal_waste: u128,
     effective: u128,
-    effective_estimated: bool,
+    pub effective_estimated: bool,
     estimated_price: u64,
     unpriced: u64,
+    metrics: Vec<MetricTotal>,
+    pub energy_kwh: Sum,
+    pub co2e_tonnes: Sum,
+    pub devices: Devices,
+    pub core_limit: Sum,
+    pub memory_limit: Sum,
 }
 
-/// One GPU's time, which decides how far down the funnel it is counted.
+/// One metric over some time on one device. A float, since a year's sum passes 64 bits.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct GpuTime {
-    total: u64,
-    allocated: u64,
-    active: u64,
-    effective: u64,
+pub struct Measured {
+    /// As in a rollup's column.
+    pub value: f64,
+    /// Weight that had a reading.
+    pub present: u64,
+    pub estimated: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct MetricTotal {
+    metric: Metric,
+    measured: Measured,
+    /// Cores or bytes, times weight, on the devices whose size is known.
+    used: f64,
+    capacity: f64,
+}
+
+/// A sum that remembers whether any of its terms was unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum {
+    known: Option<f64>,
+    estimated: bool,
+    partial: bool,
+}
+
+/// What a device's time is worth, while prices stay the same.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    pub rate: Option<Rate>,
+    pub grams_per_kwh: Option<f64>,
+    pub personal: bool,
+}
+
+/// How far down the funnel one GPU got, in a word, since a query can hold millions. The top is its
+/// effective time less half of its total time, and the two lowest bits are "allocated" and "active".
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuMark(i64);
+
+impl GpuMark {
+    pub fn of(time: &Time) -> Self {
+        let margin = time.effective.cast_signed() - (time.total() * (SM_STEPS / 2)).cast_signed();
+        Self(
+            margin << 2
+                | i64::from(time.total() > time.unallocated) << 1
+                | i64::from(time.active > 0),
+        )
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.0 = ((self.0 & !3) + (other.0 & !3)) | (self.0 | other.0) & 3;
+    }
+}
+
+impl Sum {
+    fn add(&mut self, term: Option<f64>, estimated: bool) {
+        self.merge(Self { known: term, estimated, partial: term.is_none() });
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.known = other.known.map(|term| self.known.unwrap_or(0.0) + term).or(self.known);
+        self.estimated |= other.estimated;
+        self.partial |= other.partial;
+    }
+
+    pub fn value(&self) -> Option<Value> {
+        Some(Value { number: self.known?, estimated: self.estimated, partial: self.partial })
+    }
+}
+
+impl MetricTotal {
+    fn add(&mut self, more: Measured) {
+        let own = &mut self.measured;
+        own.value = match self.metric.spec().aggregation {
+            Aggregation::Max => own.value.max(more.value),
+            _ => own.value + more.value,
+        };
+        own.present += more.present;
+        own.estimated |= more.estimated;
+    }
 }
 
 impl Totals {
-    pub fn add(&mut self, time: &Time, rate: Option<Rate>) {
-        let micros = rate.map_or(0, |rate| rate.micros_per_gpu_hour);
+    pub fn new(metrics: &[Metric]) -> Self {
+        let empty = |&metric| MetricTotal {
+            metric,
+            measured: Measured::default(),
+            used: 0.0,
+            capacity: 0.0,
+        };
+        Self { metrics: metrics.iter().map(empty).collect(), ..Self::default() }
+    }
+
+    pub fn add_time(&mut self, time: &Time, terms: &Terms) {
+        let micros = u128::from(terms.rate.map_or(0, |rate| rate.micros_per_gpu_hour));
         let weights = [time.active, time.idle, time.unknown, time.unallocated];
         for (state, weight) in weights.into_iter().enumerate() {
             self.weights[state] += weight;
-            self.costs[state] += u128::from(weight) * u128::from(micros);
+            self.costs[state] += u128::from(weight) * micros;
+        }
+        if terms.personal {
+            self.personal_waste += u128::from(time.idle + time.unallocated) * micros;
         }
         self.effective += u128::from(time.effective);
         self.effective_estimated |= time.estimated > 0;
-        match rate {
+        match terms.rate {
             None => self.unpriced += time.total(),
             Some(rate) if rate.estimated => self.estimated_price += time.total(),
             Some(_) => {}
         }
     }
 
+    /// One device's readings, in the order of the metrics that this was made with.
+    pub fn add_readings(
+        &mut self,
+        readings: impl Iterator<Item = Measured>,
+        device: &DeviceEntry,
+        terms: &Terms,
+    ) {
+        let (mut energy, mut power) = (None, Measured::default());
+        for (total, reading) in self.metrics.iter_mut().zip(readings) {
+            total.add(reading);
+            let mut of_capacity = |size: Option<i64>, used: fn(f64, f64) -> f64| {
+                if let Some(size) = size.map(|size| size as f64) {
+                    total.used += used(total.metric.from_steps(reading.value), size);
+                    total.capacity += reading.present as f64 * size;
+                }
+            };
+            match total.metric {
+                Metric::SmActivity | Metric::WorkloadSmActivity => {
+                    of_capacity(device.core_count, |percent, cores| percent / 100.0 * cores);
+                }
+                Metric::MemoryUsed => of_capacity(device.memory_total_bytes, |bytes, _| bytes),
+                Metric::Energy => energy = Some(reading),
+                Metric::Power => power = reading,
+                _ => {}
+            }
+        }
+        if let Some(energy) = energy {
+            self.add_energy(energy, power, terms);
+        }
+    }
+
+    fn add_energy(&mut self, counted: Measured, power: Measured, terms: &Terms) {
+        let uncounted = power.present.saturating_sub(counted.present);
+        let from_power = power.value * uncounted as f64 / power.present.max(1) as f64;
+        let joules =
+            Metric::Energy.from_steps(counted.value) + Metric::Power.from_steps(from_power);
+        let known = counted.present + uncounted > 0;
+        let kwh = known.then_some(joules / f64::from(WHOLE) / JOULES_PER_KWH);
+        self.energy_kwh.add(kwh, counted.estimated || uncounted > 0);
+        self.co2e_tonnes.add(kwh.zip(terms.grams_per_kwh).map(|(kwh, g)| kwh * g / 1e6), true);
+    }
+
+    pub fn count_gpu(&mut self, GpuMark(mark): GpuMark, device: &DeviceEntry) {
+        self.devices.total += 1;
+        self.devices.allocated += u32::from(mark & 2 != 0);
+        self.devices.active += u32::from(mark & 1 != 0);
+        self.devices.effective += u32::from(mark >> 2 > 0);
+        self.core_limit.add(device.core_count.map(|cores| cores as f64), false);
+        self.memory_limit.add(device.memory_total_bytes.map(|bytes| bytes as f64), false);
+    }
+
+    /// Everything but the GPUs, which two groups may share.
     pub fn merge(&mut self, other: &Self) {
         for state in 0..4 {
             self.weights[state] += other.weights[state];
             self.costs[state] += other.costs[state];
         }
+        self.personal_waste += other.personal_waste;
         self.effective += other.effective;
         self.effective_estimated |= other.effective_estimated;
         self.estimated_price += other.estimated_price;
         self.unpriced += other.unpriced;
+        for (own, more) in self.metrics.iter_mut().zip(&other.metrics) {
+            own.add(more.measured);
+            own.used += more.used;
+            own.capacity += more.capacity;
+        }
+        self.energy_kwh.merge(other.energy_kwh);
+        self.co2e_tonnes.merge(other.co2e_tonnes);
     }
 
-    /// Wasted money, then wasted time, which is all that unpriced GPUs have. For ordering only.
-    pub fn waste(&self) -> (u128, u64) {
-        (self.costs[1] + self.costs[3], self.weights[1] + self.weights[3])
+    pub fn weight(&self) -> u64 {
+        self.weights.iter().sum()
     }
 
-    pub fn figures(&self, devices: Devices) -> Figures {
+    pub fn wasted_weight(&self) -> u64 {
+        self.weights[IDLE] + self.weights[UNALLOCATED]
+    }
+
+    pub fn hours(&self) -> f64 {
+        self.weight() as f64 / GPU_HOUR
+    }
+
+    pub fn share(&self, state: usize) -> Option<f64> {
+        (self.weight() > 0).then(|| self.weights[state] as f64 / self.weight() as f64)
+    }
+
+    pub fn cost(&self, states: &[usize]) -> Option<Value> {
+        self.money(states.iter().map(|&state| self.costs[state]).sum())
+    }
+
+    pub fn headline_waste(&self) -> Option<Value> {
+        self.money(self.costs[IDLE] + self.costs[UNALLOCATED] - self.personal_waste)
+    }
+
+    fn money(&self, cost: u128) -> Option<Value> {
+        (self.weight() == 0 || self.unpriced < self.weight()).then(|| Value {
+            number: cost as f64 / (GPU_HOUR * MICROS),
+            estimated: self.estimated_price > 0 && cost > 0,
+            partial: self.unpriced > 0,
+        })
+    }
+
+    fn total(&self, metric: Metric) -> Option<&MetricTotal> {
+        self.metrics.iter().find(|total| total.metric == metric && total.measured.present > 0)
+    }
+
+    pub fn metric(&self, metric: Metric) -> Option<Value> {
+        let Measured { value, present, estimated } = self.total(metric)?.measured;
+        let divisor = match metric.spec().aggregation {
+            Aggregation::Mean => present as f64,
+            Aggregation::Sum => WHOLE.into(),
+            Aggregation::Max => 1.0,
+        };
+        Value::estimate(metric.from_steps(value / divisor), estimated)
+    }
+
+    /// From 0 to 1: of the cores for SM activity, and of the memory for memory.
+    pub fn share_of_capacity(&self, metric: Metric) -> Option<Value> {
+        let total = self.total(metric).filter(|total| total.capacity > 0.0)?;
+        Value::estimate(total.used / total.capacity, total.measured.estimated)
+    }
+
+    pub fn figures(&self, measures: &[Measure]) -> Figures {
         let hours = |weight: u64| weight as f64 / GPU_HOUR;
-        let [active, idle, unknown, unallocated] = self.weights;
-        let total = active + idle + unknown + unallocated;
-        let gpu_hours = GpuHours {
-            total: hours(total),
-            allocated: hours(total - unallocated),
-            active: hours(active),
-            effective: self.effective as f64 / (GPU_HOUR * SM_STEPS as f64),
-            idle: hours(idle),
-            unknown: hours(unknown),
-            unallocated: hours(unallocated),
+        let [active, idle, unknown, unallocated] = self.weights.map(hours);
+        let cost = |states: &[usize]| self.cost(states).map(|value| value.number);
+        let mut figures = Figures {
+            devices: self.devices,
+            gpu_hours: GpuHours {
+                total: self.hours(),
+                allocated: hours(self.weight() - self.weights[UNALLOCATED]),
+                effective: self.effective as f64 / (GPU_HOUR * SM_STEPS as f64),
+                active,
+                idle,
+                unknown,
+                unallocated,
+            },
+            cost: Cost {
+                currency: CURRENCY,
+                total: cost(&[ACTIVE, IDLE, UNKNOWN, UNALLOCATED]),
+                active: cost(&[ACTIVE]),
+                idle: cost(&[IDLE]),
+                unknown: cost(&[UNKNOWN]),
+                unallocated: cost(&[UNALLOCATED]),
+                waste: cost(&[IDLE, UNALLOCATED]),
+                personal_waste: self.money(self.personal_waste).map(|value| value.number),
+                estimated_gpu_hours: hours(self.estimated_price),
+                unpriced_gpu_hours: hours(self.unpriced),
+            },
+            effective_estimated: self.effective_estimated,
+            metrics: Readings::default(),
+            totals: Readings::default(),
+            derived: BTreeMap::new(),
+            estimated_metrics: Vec::new(),
+            partial_metrics: Vec::new(),
         };
-        let priced = total == 0 || self.unpriced < total;
-        let money = |cost: u128| priced.then(|| cost as f64 / (GPU_HOUR * MICROS));
-        let [active, idle, unknown, unallocated] = self.costs;
-        let cost = Cost {
-            currency: CURRENCY,
-            total: money(active + idle + unknown + unallocated),
-            active: money(active),
-            idle: money(idle),
-            unknown: money(unknown),
-            unallocated: money(unallocated),
-            waste: money(idle + unallocated),
-            estimated_gpu_hours: hours(self.estimated_price),
-            unpriced_gpu_hours: hours(self.unpriced),
-        };
-        Figures { devices, gpu_hours, cost, effective_estimated: self.effective_estimated }
-    }
-}
-
-impl GpuTime {
-    pub fn add(&mut self, time: &Time) {
-        let total = time.total();
-        let allocated = total - time.unallocated;
-        self.merge(&Self { total, allocated, active: time.active, effective: time.effective });
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        self.total += other.total;
-        self.allocated += other.allocated;
-        self.active += other.active;
-        self.effective += other.effective;
-    }
-
-    pub fn count_in(&self, devices: &mut Devices) {
-        devices.total += u32::from(self.total > 0);
-        devices.allocated += u32::from(self.allocated > 0);
-        devices.active += u32::from(self.active > 0);
-        devices.effective += u32::from(self.effective > self.total * (SM_STEPS / 2));
+        for &measure in measures {
+            let Some(value) = measure.of(self).filter(|_| figures.value(measure).is_none()) else {
+                continue;
+            };
+            match measure {
+                Measure::Derived(_) => _ = figures.derived.insert(measure.name(), value.number),
+                Measure::Metric(metric) => match metric.spec().aggregation {
+                    Aggregation::Mean => figures.metrics.set(metric, value.number),
+                    _ => figures.totals.set(metric, value.number),
+                },
+            }
+            figures.estimated_metrics.extend(value.estimated.then(|| measure.name()));
+            figures.partial_metrics.extend(value.partial.then(|| measure.name()));
+        }
+        figures
     }
 }

@@ -1,37 +1,56 @@
-//! Prices the time in which hosts were silent. Nobody knows who held those GPUs, so they go by
-//! their host's tags.
+//! The funnel, with the time in which hosts were silent beside it. Nobody knows who held those
+//! GPUs, so they go by their host's tags.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashSet};
 
-use super::figures::{Devices, Unreported};
+use super::answer::Answer;
+use super::figures::{Funnel, Unreported};
 use super::filter::{Filter, Verdict};
-use super::totals::Totals;
-use crate::cost::PriceBook;
-use crate::telemetry::hosts::Silence;
-use crate::telemetry::{DeviceEntry, Time, WHOLE, Window};
+use super::known::Known;
+use super::scan::Fleet;
+use super::sieve::Books;
+use super::totals::{Terms, Totals};
+use crate::clock::from_unix;
+use crate::error::Result;
+use crate::telemetry::hosts::{self, Silence};
+use crate::telemetry::{Time, WHOLE, Window};
 
-pub fn price(
-    silences: &[Silence],
-    devices: &HashMap<i64, Arc<DeviceEntry>>,
-    filter: &Filter,
-    book: &PriceBook,
-) -> Unreported {
+impl Fleet<'_> {
+    pub async fn funnel(&self, answer: &Answer) -> Result<Funnel> {
+        let (window, filter) = (answer.window, &answer.question.filter);
+        let mut silences = hosts::silences(self.store, self.organisation, window).await?;
+        silences.retain(|_| filter.workloads.is_none());
+        let ids: BTreeSet<i64> = silences.iter().flat_map(|s| &s.device_ids).copied().collect();
+        let mut known = Known::new();
+        known.learn_devices(self.store, self.organisation, &Vec::from_iter(ids)).await?;
+        Ok(Funnel {
+            from: from_unix(window.from),
+            to: from_unix(window.to),
+            figures: answer.figures(),
+            unreported: price(&silences, &known, filter, &self.books),
+        })
+    }
+}
+
+fn price(silences: &[Silence], known: &Known, filter: &Filter, books: &Books) -> Unreported {
     let (mut totals, mut hosts) = (Totals::default(), HashSet::new());
     for Silence { host_id, window: Window { from, to }, device_ids } in silences {
-        let inside = book.changes().iter().filter(|&change| from < change && change < to);
+        let inside = books.changes.iter().filter(|&change| from < change && change < to);
         let edges: Vec<i64> = [from].into_iter().chain(inside).chain([to]).copied().collect();
-        let entries = device_ids.iter().filter_map(|id| devices.get(id));
-        for entry in entries.filter(|e| filter.judge_host(&e.tags).passes_with(Verdict::default()))
-        {
-            hosts.insert(host_id);
+        for device in device_ids.iter().filter_map(|&id| known.device(id)) {
             for pair in edges.windows(2) {
-                let unknown = pair[1].abs_diff(pair[0]) * u64::from(WHOLE);
-                totals.add(&Time { unknown, ..Time::default() }, book.rate(&entry.tags, pair[0]));
+                let (tags, start) = (&device.entry.tags, pair[0]);
+                let verdict = filter.judge_host(&books.rules.apply(tags, start));
+                if filter.judge_names(verdict, device.names()).passes_with(Verdict::default()) {
+                    hosts.insert(host_id);
+                    let unknown = pair[1].abs_diff(start) * u64::from(WHOLE);
+                    let terms = Terms { rate: books.prices.rate(tags, start), ..Terms::default() };
+                    totals.add_time(&Time { unknown, ..Time::default() }, &terms);
+                }
             }
         }
     }
-    let figures = totals.figures(Devices::default());
+    let figures = totals.figures(&[]);
     Unreported {
         hosts: hosts.len(),
         gpu_hours: figures.gpu_hours.total,

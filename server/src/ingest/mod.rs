@@ -1,12 +1,13 @@
 //! From a request's body to committed samples.
 
 mod expand;
+mod own_use;
 mod parts;
 mod validate;
 
 use std::collections::{BTreeMap, HashSet};
 
-use gpuherd_protocol::{Batch, Receipt, Tags, Workload};
+use gpuherd_protocol::{Batch, Receipt, Tags};
 
 pub use self::expand::Encoding;
 use self::parts::{Divider, HolderIds, Ids};
@@ -14,7 +15,7 @@ use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::json;
 use crate::telemetry::log::{self, Entry};
-use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store};
+use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, xids};
 
 /// Takes up to a few hundred milliseconds, so run it off the async threads.
 pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
@@ -40,6 +41,7 @@ pub async fn accept(
     batch.samples.retain(|sample| times.insert(sample.time.timestamp()));
 
     let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
+    xids::record(store, organisation, place, &batch.samples).await?;
     receipt.accepted_samples =
         log::append(store, organisation, place, &batch.host, &entries).await?;
     receipt.duplicate_samples = in_time - receipt.accepted_samples;
@@ -56,7 +58,7 @@ pub async fn prepare(
     let place = store.dictionary.host_place(organisation, &batch.host.id).await?;
     let ids = Ids {
         devices: device_ids(store, organisation, batch, place).await?,
-        holders: holder_ids(store, organisation, batch).await?,
+        holders: holder_ids(store, organisation, batch, place).await?,
     };
     let mut divider = Divider::new(&ids);
     let entries = batch.samples.iter().map(|sample| Entry {
@@ -95,25 +97,39 @@ async fn holder_ids<'a>(
     store: &Store,
     organisation: OrganisationId,
     batch: &'a Batch,
+    host: HostPlace,
 ) -> Result<BTreeMap<&'a str, HolderIds>> {
-    let mut named: BTreeMap<&str, Option<&Workload>> =
-        validate::holders(batch).map(|holder| (holder.workload.as_str(), None)).collect();
-    for workload in &batch.workloads {
-        if let Some(description) = named.get_mut(workload.id.as_str()) {
-            description.get_or_insert(workload);
+    let cluster = batch.host.tags.get("cluster").map_or("", String::as_str);
+    let newest = batch.samples.iter().map(|sample| sample.time.timestamp()).max();
+    let no_tags = Tags::new();
+    let mut named: BTreeMap<&str, (NewWorkload, &Tags)> = BTreeMap::new();
+    for sample in &batch.samples {
+        let last_time = sample.time.timestamp();
+        let first_time = last_time - i64::from(sample.interval_seconds);
+        for key in validate::holders(sample).map(|holder| holder.workload.as_str()) {
+            let blocks = [host.block];
+            let new =
+                NewWorkload { cluster, key, blocks, first_time, last_time, ..Default::default() };
+            let (workload, _) = named.entry(key).or_insert((new, &no_tags));
+            workload.first_time = workload.first_time.min(first_time);
+            workload.last_time = workload.last_time.max(last_time);
+            workload.running = Some(workload.last_time) == newest;
         }
     }
-    let cluster = batch.host.tags.get("cluster").map_or("", String::as_str);
-    let no_tags = Tags::new();
-    let (mut workloads, mut tags) = (Vec::new(), Vec::new());
-    for (&key, workload) in &named {
-        let (kind, name) = workload.map(|w| (w.kind.as_str(), w.name.as_str())).unzip();
-        workloads.push(NewWorkload { cluster, key, kind, name });
-        tags.push(workload.map_or(&no_tags, |workload| &workload.tags));
+    // Backwards, so that the first description of an id stands.
+    for described in batch.workloads.iter().rev() {
+        if let Some((workload, tags)) = named.get_mut(described.id.as_str()) {
+            workload.kind = Some(&described.kind);
+            workload.name = Some(&described.name);
+            *tags = &described.tags;
+        }
     }
-    let workloads = store.dictionary.workload_ids(organisation, &workloads).await?;
+    let (mut workloads, tags): (Vec<_>, Vec<_>) = named.into_values().unzip();
     let owners = store.dictionary.tag_set_ids(organisation, &tags).await?;
-    let ids =
-        workloads.into_iter().zip(owners).map(|(workload, owner)| HolderIds { workload, owner });
-    Ok(named.into_keys().zip(ids).collect())
+    workloads.iter_mut().zip(owners).for_each(|(workload, owner)| workload.tag_set_id = owner);
+    let ids = store.dictionary.workload_ids(organisation, &workloads).await?;
+    let with_ids = |(new, workload): (&NewWorkload<'a>, i64)| {
+        (new.key, HolderIds { workload, owner: new.tag_set_id })
+    };
+    Ok(workloads.iter().zip(ids).map(with_ids).collect())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use gpuherd_protocol::{DeviceSample, Holder, Metric, Readings, Sample, Scope};
 
+use super::own_use;
 use crate::telemetry::{Part, Reading, State, StoredDevice, StoredSample, WHOLE};
 
 const ACTIVE_FROM_PERCENT: f64 = 1.0;
@@ -41,8 +42,12 @@ impl<'a> Divider<'a> {
     fn device(&mut self, sample: &DeviceSample) -> Option<StoredDevice> {
         let device = *self.ids.devices.get(sample.uuid.as_str())?;
         let mut readings = self.readings(&sample.metrics, &sample.estimated, false);
+        if !sample.xids.is_empty() && valid(&sample.metrics, Metric::XidErrors).is_none() {
+            readings.push(Reading::new(Metric::XidErrors, sample.xids.len() as u32, false));
+        }
         if sample.slices.is_empty() {
-            let parts = self.parts(WHOLE, &sample.holders, &sample.metrics, None);
+            let mut parts = self.parts(WHOLE, &sample.holders, &sample.metrics, None);
+            own_use::attribute(&readings, &mut parts);
             return Some(StoredDevice { device, readings, parts });
         }
 
@@ -53,7 +58,9 @@ impl<'a> Divider<'a> {
         let mut parts = Vec::new();
         for (slice, &size) in sample.slices.iter().zip(&sizes) {
             let own = self.readings(&slice.metrics, &slice.estimated, false);
-            parts.extend(self.parts(size, &slice.holders, &slice.metrics, Some(&own)));
+            let mut of_slice = self.parts(size, &slice.holders, &slice.metrics, Some(&own));
+            own_use::attribute(&own, &mut of_slice);
+            parts.extend(of_slice);
         }
         let unsliced = sizes[sample.slices.len()];
         parts.extend(self.parts(unsliced, &[], &Readings::default(), Some(&[])));
@@ -122,7 +129,8 @@ impl<'a> Divider<'a> {
     ) -> Vec<Reading> {
         let mut kept = Vec::new();
         for (metric, value) in readings.iter() {
-            if (metric.spec().scope == Scope::Host) != of_host {
+            let scope = metric.spec().scope;
+            if scope == Scope::Holder || (scope == Scope::Host) != of_host {
                 continue;
             }
             let is_estimate = estimated.iter().any(|name| name == metric.name());

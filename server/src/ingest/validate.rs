@@ -29,13 +29,13 @@ pub fn batch(batch: &Batch, now: i64) -> Result<()> {
     for (at, item) in batch.samples.iter().enumerate() {
         sample(format_args!("samples[{at}]"), item, &uuids, now)?;
     }
-    let named: HashSet<&str> = holders(batch).map(|holder| holder.workload.as_str()).collect();
+    let named: HashSet<&str> =
+        batch.samples.iter().flat_map(holders).map(|holder| holder.workload.as_str()).collect();
     count(format_args!("samples (distinct holders)"), named.len(), limits::WORKLOADS)
 }
 
-pub fn holders(batch: &Batch) -> impl Iterator<Item = &Holder> {
-    let devices = batch.samples.iter().flat_map(|sample| &sample.devices);
-    devices.flat_map(|device| {
+pub fn holders(sample: &Sample) -> impl Iterator<Item = &Holder> {
+    sample.devices.iter().flat_map(|device| {
         device.holders.iter().chain(device.slices.iter().flat_map(|slice| &slice.holders))
     })
 }
@@ -63,12 +63,7 @@ fn sample(field: Arguments, sample: &Sample, uuids: &HashSet<&str>, now: i64) ->
         "{field}.interval_seconds: is {}; use 1 to 300",
         sample.interval_seconds
     );
-    require!(
-        sample.time.timestamp() <= now + limits::AHEAD_SECONDS,
-        "{field}.time: {} is over 10 minutes ahead of the server's {}; correct the host's clock",
-        rfc3339(sample.time.timestamp()),
-        rfc3339(now)
-    );
+    not_ahead(field, sample.time.timestamp(), now)?;
     let mut seen = HashSet::new();
     for (at, item) in sample.devices.iter().enumerate() {
         let uuid = item.uuid.as_str();
@@ -77,13 +72,30 @@ fn sample(field: Arguments, sample: &Sample, uuids: &HashSet<&str>, now: i64) ->
             "{field}.devices[{at}].uuid: is not among the batch's devices; add it there"
         );
         require!(seen.insert(uuid), "{field}.devices[{at}].uuid: repeats; report it once");
-        device(format_args!("{field}.devices[{at}]"), item)?;
+        device(format_args!("{field}.devices[{at}]"), item, now)?;
     }
     Ok(())
 }
 
-fn device(field: Arguments, device: &DeviceSample) -> Result<()> {
+fn not_ahead(field: Arguments, time: i64, now: i64) -> Result<()> {
+    require!(
+        time <= now + limits::AHEAD_SECONDS,
+        "{field}.time: {} is over 10 minutes ahead of the server's {}; correct the host's clock",
+        rfc3339(time),
+        rfc3339(now)
+    );
+    Ok(())
+}
+
+fn device(field: Arguments, device: &DeviceSample, now: i64) -> Result<()> {
     holder_list(field, &device.holders)?;
+    count(format_args!("{field}.xids"), device.xids.len(), limits::XIDS)?;
+    for (at, xid) in device.xids.iter().enumerate() {
+        not_ahead(format_args!("{field}.xids[{at}]"), xid.time.timestamp(), now)?;
+        if !xid.message.is_empty() {
+            check_text(format_args!("{field}.xids[{at}].message"), &xid.message)?;
+        }
+    }
     count(format_args!("{field}.slices"), device.slices.len(), limits::SLICES)?;
     for (at, slice) in device.slices.iter().enumerate() {
         require!(

@@ -11,9 +11,9 @@ pub struct Span {
     pub window: Window,
 }
 
-/// `unbuilt` buckets have only their finer rows so far. No bucket straddles one of the `cuts`,
-/// which fall on whole hours. The window's edges must be on whole minutes.
-pub fn cover(window: Window, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span> {
+/// `unbuilt` buckets have only their finer rows so far. No bucket is coarser than `coarsest`, or
+/// straddles one of the `cuts`, which fall on whole hours. The window's edges must be on whole minutes.
+pub fn cover(window: Window, coarsest: Level, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span> {
     let mut avoid: HashSet<(Level, i64)> = unbuilt.iter().copied().collect();
     let six_hours_around = |time| (Level::SixHours, Level::SixHours.floor(time));
     avoid.extend(unbuilt.iter().map(|&(_, bucket)| six_hours_around(bucket)));
@@ -24,7 +24,8 @@ pub fn cover(window: Window, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span
     let mut from = window.from;
     while from < window.to {
         let fits = |level: Level| {
-            level.floor(from) == from
+            level.seconds() <= coarsest.seconds()
+                && level.floor(from) == from
                 && from + level.seconds() <= window.to
                 && !avoid.contains(&(level, from))
         };
@@ -47,7 +48,7 @@ mod tests {
     use Level::{Minute, Quarter, SixHours};
 
     fn ends(from: i64, to: i64, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<(Level, i64)> {
-        let spans = cover(Window { from, to }, unbuilt, cuts);
+        let spans = cover(Window { from, to }, SixHours, unbuilt, cuts);
         spans.iter().map(|span| (span.level, span.window.to)).collect()
     }
 

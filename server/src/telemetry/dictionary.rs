@@ -12,6 +12,7 @@ use serde::Serialize;
 use sqlx::PgPool;
 use sqlx::types::Json;
 
+use super::Level;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
@@ -38,22 +39,33 @@ pub struct NewDevice<'a> {
     pub core_count: Option<u32>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct NewWorkload<'a> {
     pub cluster: &'a str,
     pub key: &'a str,
     pub kind: Option<&'a str>,
     pub name: Option<&'a str>,
+    pub tag_set_id: i64,
+    pub blocks: [i32; 1],
+    pub first_time: i64,
+    pub last_time: i64,
+    /// It is in the batch's newest sample.
+    #[serde(skip)]
+    pub running: bool,
 }
 
 /// A GPU on one host under one set of tags. The same GPU can have several entries over time.
-#[derive(Debug)]
+#[derive(Debug, sqlx::FromRow)]
 pub struct DeviceEntry {
+    pub id: i64,
     pub host_id: i64,
     pub uuid: String,
     pub index: i32,
+    pub memory_total_bytes: Option<i64>,
+    pub core_count: Option<i64>,
     pub tag_set_id: i64,
     /// The host's tags, and `model`.
+    #[sqlx(skip)]
     pub tags: Arc<Tags>,
 }
 
@@ -96,11 +108,15 @@ impl Dictionary {
         sets: &[&Tags],
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
+            WITH each_tag AS (
+                INSERT INTO tags SELECT DISTINCT $1::integer, key, value
+                FROM unnest($3::jsonb[]) AS entry, jsonb_each_text(entry)
+                ORDER BY key, value ON CONFLICT DO NOTHING)
             INSERT INTO tag_sets (organisation_id, digest, tags)
             SELECT $1, digest, entry FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry)
             ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
             RETURNING digest, id";
-        self.intern(organisation, "tag_sets", UPSERT, sets).await
+        self.intern(organisation, "tag_sets", UPSERT, sets, |&set| set).await
     }
 
     pub async fn device_ids(
@@ -116,42 +132,65 @@ impl Dictionary {
                  jsonb_populate_record(NULL::devices, entry)
             ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
             RETURNING digest, id";
-        self.intern(organisation, "devices", UPSERT, devices).await
+        self.intern(organisation, "devices", UPSERT, devices, |device| device).await
     }
 
     /// The keys must be distinct. A workload keeps its id when its description changes.
-    pub async fn workload_ids(
+    pub async fn workload_ids<'a>(
         &self,
         organisation: OrganisationId,
-        workloads: &[NewWorkload<'_>],
+        workloads: &[NewWorkload<'a>],
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
-            INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name)
-            SELECT $1, new.digest, cluster, key, kind, name
+            INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id,
+                                   blocks, first_time, last_time)
+            SELECT $1, new.digest, cluster, key, kind, name, tag_set_id, blocks, first_time, last_time
             FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry),
                  jsonb_populate_record(NULL::workloads, entry)
             ORDER BY key
-            ON CONFLICT (organisation_id, cluster, key) DO UPDATE
+            ON CONFLICT (organisation_id, key, cluster) DO UPDATE
             SET digest = excluded.digest,
                 kind = coalesce(excluded.kind, workloads.kind),
-                name = coalesce(excluded.name, workloads.name)
+                name = coalesce(excluded.name, workloads.name),
+                tag_set_id = CASE
+                    WHEN excluded.kind IS NOT NULL
+                     AND (excluded.last_time >= workloads.last_time OR workloads.kind IS NULL)
+                    THEN excluded.tag_set_id ELSE workloads.tag_set_id END,
+                blocks = CASE WHEN excluded.blocks <@ workloads.blocks THEN workloads.blocks
+                              ELSE workloads.blocks || excluded.blocks END,
+                first_time = least(excluded.first_time, workloads.first_time),
+                last_time = greatest(excluded.last_time, workloads.last_time)
             RETURNING digest, id";
-        self.intern(organisation, "workloads", UPSERT, workloads).await
+        // A running workload's row is written again once in each quarter-hour, not for each sample.
+        let quarter = |time| Level::Quarter.bucket_of(time);
+        let identity = |workload: &NewWorkload<'a>| NewWorkload {
+            first_time: quarter(workload.first_time),
+            last_time: if workload.running {
+                quarter(workload.last_time)
+            } else {
+                workload.last_time
+            },
+            ..*workload
+        };
+        self.intern(organisation, "workloads", UPSERT, workloads, identity).await
     }
 
-    async fn intern<T: Serialize + Sync>(
+    /// An entry is written unless one with the same `identity` was.
+    async fn intern<'e, T: Serialize + Sync, I: Serialize>(
         &self,
         organisation: OrganisationId,
         table: &str,
         upsert: &'static str,
-        entries: &[T],
+        entries: &'e [T],
+        identity: impl Fn(&'e T) -> I,
     ) -> Result<Vec<i64>> {
         let mut digests = Vec::with_capacity(entries.len());
         let mut ids = HashMap::new();
         // Sorted, so that two batches lock rows in the same order.
         let mut new = BTreeMap::new();
         for entry in entries {
-            let bytes = postcard::to_stdvec(&(table, entry)).map_err(anyhow::Error::from)?;
+            let bytes =
+                postcard::to_stdvec(&(table, identity(entry))).map_err(anyhow::Error::from)?;
             let key: Digest = *digest(&SHA256, &bytes).as_ref().first_chunk().context("digest")?;
             match self.ids.get(organisation, key) {
                 Some(id) => _ = ids.insert(key, id),
@@ -202,19 +241,19 @@ impl Dictionary {
     ) -> Result<Vec<(i64, Arc<DeviceEntry>)>> {
         let (mut found, missing) = self.devices.split(organisation, ids);
         if !missing.is_empty() {
-            let rows: Vec<(i64, i64, i64, String, i32)> = sqlx::query_as(
-                "SELECT id, host_id, tag_set_id, uuid, index FROM devices
-                 WHERE organisation_id = $1 AND id = ANY($2)",
+            let rows: Vec<DeviceEntry> = sqlx::query_as(
+                "SELECT id, host_id, tag_set_id, uuid, index, memory_total_bytes, core_count
+                 FROM devices WHERE organisation_id = $1 AND id = ANY($2)",
             )
             .bind(organisation)
             .bind(missing)
             .fetch_all(&self.pool)
             .await?;
-            let set_ids: Vec<i64> = rows.iter().map(|&(_, _, tag_set_id, ..)| tag_set_id).collect();
+            let set_ids: Vec<i64> = rows.iter().map(|row| row.tag_set_id).collect();
             let sets = HashMap::<_, _>::from_iter(self.tag_sets(organisation, &set_ids).await?);
-            for (id, host_id, tag_set_id, uuid, index) in rows {
-                let tags = Arc::clone(sets.get(&tag_set_id).context("a device has no tag set")?);
-                let entry = Arc::new(DeviceEntry { host_id, uuid, index, tag_set_id, tags });
+            for row in rows {
+                let tags = sets.get(&row.tag_set_id).context("a device has no tag set")?;
+                let (id, entry) = (row.id, Arc::new(DeviceEntry { tags: Arc::clone(tags), ..row }));
                 self.devices.insert(organisation, id, Arc::clone(&entry));
                 found.push((id, entry));
             }
@@ -249,9 +288,10 @@ impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
     /// The entries that it has, and the keys that it lacks.
     fn split(&self, organisation: OrganisationId, keys: &[K]) -> (Vec<(K, V)>, Vec<K>) {
         let (mut found, mut missing) = (Vec::new(), Vec::new());
+        let entries = self.entries();
         for key in keys {
-            match self.get(organisation, key.clone()) {
-                Some(value) => found.push((key.clone(), value)),
+            match entries.get(&(organisation, key.clone())) {
+                Some(value) => found.push((key.clone(), value.clone())),
                 None => missing.push(key.clone()),
             }
         }

@@ -1,40 +1,74 @@
 //! The latest state of each host, and when it was silent.
 
-use std::collections::HashMap;
-
 use chrono::{DateTime, Utc};
 use gpuherd_protocol::Host;
-use serde::Serialize;
-use sqlx::types::Json;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Store, Window};
+use super::{HostPlace, Store, Window};
 use crate::accounts::OrganisationId;
-use crate::clock::from_unix;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A host is silent after three intervals, and never sooner than this.
 pub(super) const SILENT_AFTER_SECONDS: i64 = 120;
+/// For an ephemeral host.
+const GONE_AFTER_SECONDS: i64 = 900;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type)]
 #[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
 pub enum Presence {
     Present,
     /// No sample for three intervals, and at least two minutes.
     Silent,
+    /// Somebody said so, or it is ephemeral and has been silent for 15 minutes.
+    Gone,
+}
+
+/// What a host's silence means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum Life {
+    /// It should always report.
+    Permanent,
+    /// Autoscaled or spot: it is gone after 15 silent minutes.
+    Ephemeral,
+    /// A workstation: it may be switched off, and stays out of the headline waste.
+    Personal,
 }
 
 /// A host as its newest sample described it.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct HostStatus {
     #[serde(flatten)]
+    #[sqlx(json, rename = "description")]
     pub host: Host,
     pub presence: Presence,
+    pub life: Life,
     pub last_sample_at: DateTime<Utc>,
     /// GPUs in the newest sample that had any.
     pub device_count: i32,
     #[serde(skip)]
     pub number: i64,
+}
+
+/// What a query needs to know of a host.
+#[derive(Debug, sqlx::FromRow)]
+pub struct HostBrief {
+    pub number: i64,
+    pub id: String,
+    pub name: String,
+    pub personal: bool,
+}
+
+/// Fields that are left out stay as they are.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostChange {
+    pub life: Option<Life>,
+    /// Gone since its last sample, and until it reports again.
+    pub gone: Option<bool>,
 }
 
 /// A stretch in which a host reported no GPUs, with the GPUs that it last had.
@@ -45,65 +79,140 @@ pub struct Silence {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Which {
+pub enum Which<'a> {
     All,
-    /// Silent, or reporting a problem.
+    /// Silent when it should not be, or reporting a problem.
     Troubled,
+    /// With this text in its name, in any case.
+    Named(&'a str),
+    Id(&'a str),
 }
 
 /// In the order first seen, starting after the host numbered `after`.
 pub async fn list(
     store: &Store,
     organisation: OrganisationId,
-    which: Which,
+    which: Which<'_>,
     after: i64,
     limit: usize,
 ) -> Result<Vec<HostStatus>> {
-    let rows: Vec<(i64, Json<Host>, i64, i32, bool)> = sqlx::query_as(
-        "SELECT id, description, last_sample_time, cardinality(device_ids), silent
-         FROM hosts, LATERAL (
-             SELECT $2 - last_sample_time >= greatest(3 * interval_seconds, $3)) AS state (silent)
+    let query = sqlx::query_as(
+        "SELECT id AS number, description, presence, kind.life,
+                to_timestamp(last_sample_time) AS last_sample_at,
+                cardinality(device_ids) AS device_count
+         FROM hosts,
+              coalesce(hosts.life, CASE WHEN description ? 'ephemeral' THEN 'ephemeral'
+                                        ELSE 'permanent' END) AS kind (life),
+              LATERAL (SELECT CASE
+                  WHEN last_sample_time = ANY(gone_after) THEN 'gone'
+                  WHEN kind.life = 'ephemeral' AND $2 - last_sample_time >= $7 THEN 'gone'
+                  WHEN $2 - last_sample_time >= greatest(3 * interval_seconds, $3) THEN 'silent'
+                  ELSE 'present' END) AS state (presence)
          WHERE organisation_id = $1 AND id > $4 AND description IS NOT NULL
-           AND ($5 OR silent OR description ? 'problems')
+           AND (NOT $5 OR presence = 'silent' AND kind.life = 'permanent'
+                       OR presence = 'present' AND description ? 'problems')
+           AND ($8::text IS NULL OR strpos(lower(description ->> 'name'), lower($8)) > 0)
+           AND ($9::text IS NULL OR key = $9)
          ORDER BY id LIMIT $6",
     )
     .bind(organisation)
     .bind(store.clock.unix())
     .bind(SILENT_AFTER_SECONDS)
     .bind(after)
-    .bind(which == Which::All)
+    .bind(which == Which::Troubled)
     .bind(limit as i64)
-    .fetch_all(&store.pool)
-    .await?;
-    let status = |(number, Json(host), time, device_count, silent)| HostStatus {
-        host,
-        presence: if silent { Presence::Silent } else { Presence::Present },
-        last_sample_at: from_unix(time),
-        device_count,
-        number,
-    };
-    Ok(rows.into_iter().map(status).collect())
+    .bind(GONE_AFTER_SECONDS)
+    .bind(if let Which::Named(text) = which { Some(text) } else { None })
+    .bind(if let Which::Id(id) = which { Some(id) } else { None });
+    Ok(query.fetch_all(&store.pool).await?)
 }
 
-/// Each host's own id and its name, by number.
-pub async fn names(
+/// One page of [`list`], and the cursor of the next.
+pub async fn page(
+    store: &Store,
+    organisation: OrganisationId,
+    which: Which<'_>,
+    after: i64,
+    limit: usize,
+) -> Result<(Vec<HostStatus>, Option<String>)> {
+    let mut hosts = list(store, organisation, which, after, limit + 1).await?;
+    let more = hosts.len() > limit;
+    hosts.truncate(limit);
+    let next = hosts.last().filter(|_| more).map(|host| host.number.to_string());
+    Ok((hosts, next))
+}
+
+pub async fn get(store: &Store, organisation: OrganisationId, id: &str) -> Result<HostStatus> {
+    let missing = || Error::NotFound(format!("host: none has the id {id:?}; search for its name"));
+    list(store, organisation, Which::Id(id), 0, 1).await?.pop().ok_or_else(missing)
+}
+
+pub async fn change(
+    store: &Store,
+    organisation: OrganisationId,
+    id: &str,
+    change: HostChange,
+) -> Result<HostStatus> {
+    let query = sqlx::query(
+        "UPDATE hosts SET life = coalesce($3, life), gone_after = CASE
+             WHEN $4 IS NULL THEN gone_after
+             WHEN $4 THEN array_remove(gone_after, last_sample_time) || last_sample_time
+             ELSE array_remove(gone_after, last_sample_time) END
+         WHERE organisation_id = $1 AND key = $2 AND description IS NOT NULL",
+    );
+    query
+        .bind(organisation)
+        .bind(id)
+        .bind(change.life)
+        .bind(change.gone)
+        .execute(&store.pool)
+        .await?;
+    get(store, organisation, id).await
+}
+
+pub async fn briefs(
     store: &Store,
     organisation: OrganisationId,
     numbers: &[i64],
-) -> Result<HashMap<i64, (String, String)>> {
-    let rows: Vec<(i64, String, String)> = sqlx::query_as(
-        "SELECT id, key, coalesce(description ->> 'name', key) FROM hosts
-         WHERE organisation_id = $1 AND id = ANY($2)",
-    )
-    .bind(organisation)
-    .bind(numbers)
-    .fetch_all(&store.pool)
-    .await?;
-    Ok(rows.into_iter().map(|(number, key, name)| (number, (key, name))).collect())
+) -> Result<Vec<HostBrief>> {
+    let query = sqlx::query_as(
+        "SELECT id AS number, key AS id, coalesce(description ->> 'name', key) AS name,
+                life IS NOT DISTINCT FROM 'personal' AS personal
+         FROM hosts WHERE organisation_id = $1 AND id = ANY($2)",
+    );
+    Ok(query.bind(organisation).bind(numbers).fetch_all(&store.pool).await?)
 }
 
-/// Every gap since a host's first GPU sample that was long enough to make it silent, whole, and cut
-/// to the window.
+/// The hosts with these ids, and those that have ever had one of these GPUs.
+pub async fn places(
+    store: &Store,
+    organisation: OrganisationId,
+    ids: &[String],
+    uuids: &[String],
+) -> Result<Vec<HostPlace>> {
+    let query = sqlx::query_as(
+        "SELECT id, block FROM hosts WHERE organisation_id = $1 AND key = ANY($2)
+         UNION SELECT hosts.id, block FROM devices JOIN hosts ON hosts.id = host_id
+         WHERE devices.organisation_id = $1 AND uuid = ANY($3)",
+    );
+    Ok(query.bind(organisation).bind(ids).bind(uuids).fetch_all(&store.pool).await?)
+}
+
+/// Of any host that has reported since `from`.
+pub async fn longest_interval(
+    store: &Store,
+    organisation: OrganisationId,
+    from: i64,
+) -> Result<i64> {
+    let query = sqlx::query_scalar(
+        "SELECT coalesce(max(interval_seconds), 0)::bigint FROM hosts
+         WHERE organisation_id = $1 AND last_sample_time > $2",
+    );
+    Ok(query.bind(organisation).bind(from).fetch_one(&store.pool).await?)
+}
+
+/// Every gap since a host's first GPU sample that was long enough to make it silent, cut to the
+/// window. A gone host accrues nothing, and a personal one may be off.
 pub async fn silences(
     store: &Store,
     organisation: OrganisationId,
@@ -113,8 +222,12 @@ pub async fn silences(
         "SELECT id, device_ids, greatest(since, $2), least(until, $3)
          FROM hosts,
               unnest(int8multirange(int8range(lower(reported), NULL)) - reported) AS gap,
-              LATERAL (SELECT lower(gap) - $5, least(upper(gap), $4)) AS silence (since, until)
+              LATERAL (SELECT lower(gap) - $5, least(upper(gap), $4, CASE
+                  WHEN coalesce(life = 'ephemeral', description ? 'ephemeral')
+                  THEN lower(gap) - $5 + $6 END)) AS silence (since, until)
          WHERE organisation_id = $1 AND NOT isempty(reported)
+           AND life IS DISTINCT FROM 'personal'
+           AND NOT int8range(since, upper(gap)) @> ANY(gone_after)
            AND until - since >= greatest(3 * interval_seconds, $5)
            AND since < $3 AND until > $2",
     )
@@ -123,6 +236,7 @@ pub async fn silences(
     .bind(window.to)
     .bind(store.clock.unix())
     .bind(SILENT_AFTER_SECONDS)
+    .bind(GONE_AFTER_SECONDS)
     .fetch_all(&store.pool)
     .await?;
     let silence = |(host_id, device_ids, from, to)| Silence {

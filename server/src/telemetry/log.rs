@@ -1,13 +1,15 @@
 //! The `samples` table.
 
-use futures_util::{Stream, StreamExt};
+use std::collections::BTreeSet;
+
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use gpuherd_protocol::{Host, limits};
 use rustc_hash::FxHashMap;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::hosts::SILENT_AFTER_SECONDS;
-use super::{HostPlace, Store, StoredSample, Window};
+use super::{HostPlace, Rollup, RollupBuilder, Store, StoredSample, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
@@ -25,6 +27,9 @@ pub struct Entry {
 /// One statement updates the host, logs the samples and marks their buckets. A late sample can
 /// shorten the one after it, so the marks run on to that one. Updating the host first makes its
 /// batches take turns, so whichever of two neighbours commits second knows of the other.
+///
+/// It also dates the end of each workload that has left the host. One that is locked is being dated
+/// by another of its hosts.
 pub async fn append(
     store: &Store,
     organisation: OrganisationId,
@@ -37,6 +42,8 @@ pub async fn append(
     let with_gpus = entries.iter().filter(has_gpus).max_by_key(|entry| entry.time);
     let device_ids: Option<Vec<i64>> =
         with_gpus.map(|entry| entry.sample.devices.iter().map(|device| device.device).collect());
+    let parts = newest.sample.devices.iter().flat_map(|device| &device.parts);
+    let workload_ids = BTreeSet::from_iter(parts.map(|part| part.workload).filter(|&id| id != 0));
     let payloads = entries.iter().map(|entry| entry.sample.pack());
     let added: i64 = sqlx::query_scalar(
         "WITH entries AS (
@@ -49,11 +56,20 @@ pub async fn append(
                  interval_seconds = CASE WHEN last_sample_time >= $8 THEN interval_seconds ELSE $10 END,
                  device_ids = CASE WHEN upper(reported) >= $8 + $12 THEN device_ids
                                    ELSE coalesce($11, device_ids) END,
+                 workload_ids = CASE WHEN last_sample_time >= $8 THEN workload_ids ELSE $14 END,
                  reported = reported + (
                      SELECT coalesce(range_agg(int8range(time - seconds, time + $12)), '{}')
                      FROM entries WHERE has_gpus)
              WHERE organisation_id = $1 AND id = $3
              RETURNING last_sample_time
+         ), ended AS (
+             UPDATE workloads SET last_time = greatest(last_time, left_at) FROM (
+                 SELECT workloads.id, last_sample_time AS left_at
+                 FROM hosts JOIN workloads ON workloads.id = ANY(workload_ids)
+                 WHERE hosts.id = $3 AND last_sample_time < $8 AND NOT workload_ids <@ $14
+                   AND workloads.id <> ALL($14)
+                 FOR UPDATE OF workloads SKIP LOCKED) AS departed
+             WHERE workloads.id = departed.id
          ), added AS (
              INSERT INTO samples (organisation_id, block, time, host_id, interval_seconds, payload)
              SELECT $1, $2, time, $3, seconds, payload FROM host, entries
@@ -81,16 +97,37 @@ pub async fn append(
     .bind(device_ids)
     .bind(SILENT_AFTER_SECONDS)
     .bind(REACH_SECONDS)
+    .bind(Vec::from_iter(workload_ids))
     .fetch_one(&store.pool)
     .await?;
     Ok(added as usize)
 }
 
-/// A block's samples in time order, each with the seconds that it counts for.
+/// Each of one host's samples as a rollup of its own, with the time that it covers.
+pub async fn singles(
+    store: &Store,
+    organisation: OrganisationId,
+    host: HostPlace,
+    window: Window,
+) -> Result<Vec<(Window, Rollup)>> {
+    let mut db = store.pool.acquire().await?;
+    let single = |(entry, counted_seconds): (Entry, u32)| {
+        let mut builder = RollupBuilder::default();
+        builder.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
+        (Window { from: entry.time - i64::from(counted_seconds), to: entry.time }, builder.finish())
+    };
+    read(&mut db, organisation, host.block, Some(host.id), window)
+        .map_ok(single)
+        .try_collect()
+        .await
+}
+
+/// A block's samples, or one host's, in time order and with the seconds that each counts for.
 pub(super) fn read(
     db: &mut PgConnection,
     organisation: OrganisationId,
     block: i32,
+    host_id: Option<i64>,
     window: Window,
 ) -> impl Stream<Item = Result<(Entry, u32)>> {
     // Rows before the window come without payloads, only to say when each host last reported.
@@ -98,6 +135,7 @@ pub(super) fn read(
         "SELECT host_id, time, interval_seconds, CASE WHEN time > $3 THEN payload END
          FROM samples
          WHERE organisation_id = $1 AND block = $2 AND time > $3 - $5 AND time <= $4
+           AND (host_id = $6 OR $6 IS NULL)
          ORDER BY time",
     )
     .bind(organisation)
@@ -105,6 +143,7 @@ pub(super) fn read(
     .bind(window.from)
     .bind(window.to)
     .bind(REACH_SECONDS)
+    .bind(host_id)
     .fetch(db);
     let mut last_times = FxHashMap::default();
     let mut counted = move |row: sqlx::Result<(i64, i64, i32, Option<Vec<u8>>)>| {

@@ -11,6 +11,9 @@ pub mod retention;
 mod rollup;
 pub mod rollups;
 mod sample;
+pub mod tags;
+pub mod workloads;
+pub mod xids;
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -18,9 +21,9 @@ use sqlx::PgPool;
 
 pub use self::dictionary::{DeviceEntry, Dictionary, HostPlace, NewDevice, NewWorkload};
 pub use self::level::{DAY, HOUR, Level, Window};
-pub use self::packing::PackedRollup;
+pub use self::packing::{PackedRollup, Wanted};
 pub use self::retention::Retention;
-pub use self::rollup::{Key, MetricSums, Rollup, RollupBuilder, SM_STEPS, Time};
+pub use self::rollup::{Column, MetricColumns, Rollup, RollupBuilder, SM_STEPS, Time};
 pub use self::sample::{Part, Reading, State, StoredDevice, StoredSample, WHOLE};
 use crate::clock::Clock;
 use crate::error::Result;

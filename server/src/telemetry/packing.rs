@@ -6,7 +6,7 @@ use pco::standalone::{simple_compress, simple_decompress};
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 use serde::{Deserialize, Serialize};
 
-use super::rollup::{Key, MetricSums, Rollup, Time};
+use super::rollup::{Column, MetricColumns, Rollup, Time};
 
 const VERSION: u8 = 1;
 
@@ -17,51 +17,45 @@ pub struct PackedRollup {
     pub(super) metrics: Vec<(i32, Vec<u8>)>,
 }
 
+/// Decoding is most of a query's work, so columns that are not wanted are left as zeros.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    pub owners: bool,
+    pub workloads: bool,
+    pub metrics: Vec<Metric>,
+}
+
+impl Wanted {
+    pub fn everything() -> Self {
+        Self { owners: true, workloads: true, metrics: Metric::ALL.to_vec() }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-enum Stream {
+enum Stream<Bytes> {
     Constant(u64),
     /// Weights share large factors, and dividing them out is quicker than letting pco find them.
     Scaled {
         factor: u64,
-        pco: Vec<u8>,
+        pco: Bytes,
     },
 }
 
 /// The number of cells; then device, owner and workload; then the fields of [`Time`].
-type Core = (u32, [Stream; 3], [Stream; 6]);
-/// The sum, the weight without a reading (usually all zero) and the estimated weight.
-type MetricStreams = [Stream; 3];
+type Core<Bytes> = (u32, [Stream<Bytes>; 3], [Stream<Bytes>; 6]);
 
 impl Rollup {
     pub fn pack(&self) -> Result<PackedRollup> {
-        let keys = |field: fn(&Key) -> i64, delta| {
-            Stream::pack(self.keys.iter().map(|key| field(key).cast_unsigned()), delta)
-        };
-        let times = |field: fn(&Time) -> u64| Stream::plain(self.times.iter().map(field));
-        let core: Core = (
-            self.keys.len().try_into()?,
-            [
-                keys(|key| key.device, DeltaSpec::TryConsecutive(1))?,
-                keys(|key| key.owner, DeltaSpec::NoOp)?,
-                keys(|key| key.workload, DeltaSpec::NoOp)?,
-            ],
-            [
-                times(|time| time.active)?,
-                times(|time| time.idle)?,
-                times(|time| time.unknown)?,
-                times(|time| time.unallocated)?,
-                times(|time| time.effective)?,
-                times(|time| time.estimated)?,
-            ],
+        let plain = |column| Stream::pack(column, DeltaSpec::NoOp);
+        let devices = Stream::pack(&self.devices, DeltaSpec::TryConsecutive(1))?;
+        let core: Core<Vec<u8>> = (
+            self.cells.try_into()?,
+            [devices, plain(&self.owners)?, plain(&self.workloads)?],
+            all_ok(self.time.fields().map(plain))?,
         );
         let mut metrics = Vec::new();
-        for (metric, column) in &self.metrics {
-            let missing = column.iter().zip(&self.times).map(|(m, time)| time.total() - m.present);
-            let streams: MetricStreams = [
-                Stream::plain(column.iter().map(|sums| sums.sum))?,
-                Stream::plain(missing)?,
-                Stream::plain(column.iter().map(|sums| sums.estimated))?,
-            ];
+        for MetricColumns { metric, value, missing, estimated } in &self.metrics {
+            let streams = all_ok([value, missing, estimated].map(plain))?;
             metrics.push((metric.spec().id.into(), postcard::to_stdvec(&streams)?));
         }
         Ok(PackedRollup { core: postcard::to_extend(&core, vec![VERSION])?, metrics })
@@ -69,86 +63,67 @@ impl Rollup {
 }
 
 impl PackedRollup {
-    pub fn unpack(&self) -> Result<Rollup> {
+    pub fn unpack(&self, wanted: &Wanted) -> Result<Rollup> {
         let Some((&VERSION, core)) = self.core.split_first() else {
             bail!("a rollup is not in format {VERSION}; a newer gpuherd may have written it");
         };
-        let (count, keys, times): Core = postcard::from_bytes(core)?;
-        let count = count as usize;
-        let [device, owner, workload] = unpack_all(&keys, count)?;
-        let [active, idle, unknown, unallocated, effective, estimated] = unpack_all(&times, count)?;
-        let key = |at: usize| Key {
-            device: device[at].cast_signed(),
-            owner: owner[at].cast_signed(),
-            workload: workload[at].cast_signed(),
-        };
-        let time = |at: usize| Time {
-            active: active[at],
-            idle: idle[at],
-            unknown: unknown[at],
-            unallocated: unallocated[at],
-            effective: effective[at],
-            estimated: estimated[at],
-        };
-        let mut rollup = Rollup {
-            keys: (0..count).map(key).collect(),
-            times: (0..count).map(time).collect(),
-            metrics: Vec::new(),
-        };
+        let (cells, [devices, owners, workloads], time): Core<&[u8]> = postcard::from_bytes(core)?;
+        let cells = cells as usize;
+        let column = |stream: Stream<&[u8]>| stream.unpack(cells);
+        let mut metrics = Vec::new();
         for (id, bytes) in &self.metrics {
             let Some(metric) = (*id).try_into().ok().and_then(Metric::from_id) else { continue };
-            let streams: MetricStreams = postcard::from_bytes(bytes).context(metric.name())?;
-            let [sum, missing, estimated] = unpack_all(&streams, count)?;
-            let column = rollup.times.iter().enumerate().map(|(at, time)| MetricSums {
-                sum: sum[at],
-                present: time.total().saturating_sub(missing[at]),
-                estimated: estimated[at],
-            });
-            rollup.metrics.push((metric, column.collect()));
+            let streams: [_; 3] = postcard::from_bytes(bytes).context(metric.name())?;
+            let [value, missing, estimated] = all_ok(streams.map(column))?;
+            metrics.push(MetricColumns { metric, value, missing, estimated });
         }
-        Ok(rollup)
+        Ok(Rollup {
+            cells,
+            devices: column(devices)?,
+            owners: if wanted.owners { column(owners)? } else { Column::default() },
+            workloads: if wanted.workloads { column(workloads)? } else { Column::default() },
+            time: Time::from_fields(all_ok(time.map(column))?),
+            metrics,
+        })
     }
 }
 
-impl Stream {
-    fn plain(values: impl Iterator<Item = u64>) -> Result<Self> {
-        Self::pack(values, DeltaSpec::NoOp)
-    }
-
-    fn pack(values: impl Iterator<Item = u64>, delta: DeltaSpec) -> Result<Self> {
-        let mut values: Vec<u64> = values.collect();
-        let first = values.first().copied().unwrap_or_default();
-        if values.iter().all(|&value| value == first) {
+impl Stream<Vec<u8>> {
+    fn pack(column: &Column, delta: DeltaSpec) -> Result<Self> {
+        let first = column.at(0);
+        if column.0.iter().all(|&value| value == first) {
             return Ok(Self::Constant(first));
         }
-        let factor = values.iter().fold(0, |factor, &value| gcd(value, factor));
-        values.iter_mut().for_each(|value| *value /= factor);
+        let factor = column.0.iter().fold(0, |factor, &value| gcd(value, factor));
+        let values = Vec::from_iter(column.0.iter().map(|value| value / factor));
         let config = ChunkConfig::default()
             .with_compression_level(4)
             .with_mode_spec(ModeSpec::Classic)
             .with_delta_spec(delta);
         Ok(Self::Scaled { factor, pco: simple_compress(&values, &config)? })
     }
+}
 
-    fn unpack(&self, count: usize) -> Result<Vec<u64>> {
+impl Stream<&[u8]> {
+    fn unpack(self, cells: usize) -> Result<Column> {
         match self {
-            &Self::Constant(value) => Ok(vec![value; count]),
+            Self::Constant(0) => Ok(Column::default()),
+            Self::Constant(value) => Ok(Column(vec![value; cells])),
             Self::Scaled { factor, pco } => {
                 let mut values = simple_decompress::<u64>(pco)?;
-                ensure!(values.len() == count, "a column has {} of {count} cells", values.len());
-                values.iter_mut().for_each(|value| *value = value.wrapping_mul(*factor));
-                Ok(values)
+                ensure!(values.len() == cells, "a column has {} of {cells} cells", values.len());
+                if factor != 1 {
+                    values.iter_mut().for_each(|value| *value = value.wrapping_mul(factor));
+                }
+                Ok(Column(values))
             }
         }
     }
 }
 
-fn unpack_all<const N: usize>(streams: &[Stream; N], count: usize) -> Result<[Vec<u64>; N]> {
-    let mut columns = [const { Vec::new() }; N];
-    for (column, stream) in columns.iter_mut().zip(streams) {
-        *column = stream.unpack(count)?;
-    }
-    Ok(columns)
+fn all_ok<T, const N: usize>(results: [Result<T>; N]) -> Result<[T; N]> {
+    let values = results.into_iter().collect::<Result<Vec<T>>>()?;
+    values.try_into().ok().context("an array changed its length")
 }
 
 fn gcd(mut a: u64, mut b: u64) -> u64 {
@@ -163,25 +138,30 @@ mod tests {
     use super::*;
 
     fn random_rollup(rng: &mut fastrand::Rng) -> Rollup {
-        let count = rng.usize(1..400);
-        let factor = rng.u64(1..200_000);
-        let mut rollup = Rollup::default();
-        let mut column = Vec::new();
-        for device in 0..count as i64 {
-            let [active, idle] = [(); 2].map(|()| factor * rng.u64(0..3));
-            rollup.keys.push(Key { device, owner: rng.i64(0..9), workload: rng.i64(0..) });
-            rollup.times.push(Time { active, idle, unknown: 7, ..Time::default() });
-            column.push(MetricSums { sum: rng.u64(..), present: active, estimated: 0 });
+        let (cells, factor) = (rng.usize(1..400), rng.u64(1..200_000));
+        let mut column = |factor: u64, most: u64| -> Column {
+            (0..cells).map(|_| factor * rng.u64(..=most)).collect()
+        };
+        let (value, missing, estimated) = (column(1, u64::MAX), column(factor, 1), column(1, 0));
+        Rollup {
+            cells,
+            devices: (1..=cells as u64).collect(),
+            owners: column(1, 9),
+            workloads: column(1, 1 << 40),
+            time: Time::from_fields([2, 900, 0, 1, 9_000, 0].map(|most| column(factor, most))),
+            metrics: vec![MetricColumns { metric: Metric::Power, value, missing, estimated }],
         }
-        rollup.metrics.push((Metric::Power, column));
-        rollup
     }
 
     #[test]
     fn packing_loses_nothing() {
         for seed in 0..50 {
             let rollup = random_rollup(&mut fastrand::Rng::with_seed(seed));
-            assert_eq!(rollup.pack().unwrap().unpack().unwrap(), rollup, "seed {seed}");
+            assert_eq!(
+                rollup.pack().unwrap().unpack(&Wanted::everything()).unwrap(),
+                rollup,
+                "seed {seed}"
+            );
         }
     }
 
@@ -190,8 +170,10 @@ mod tests {
         let rollup = random_rollup(&mut fastrand::Rng::with_seed(1));
         let mut packed = rollup.pack().unwrap();
         packed.metrics.push((30_000, vec![0xff]));
-        assert_eq!(packed.unpack().unwrap(), rollup);
+        assert_eq!(packed.unpack(&Wanted::everything()).unwrap(), rollup);
         packed.core[0] += 1;
-        assert!(packed.unpack().unwrap_err().to_string().contains("newer gpuherd"));
+        assert!(
+            packed.unpack(&Wanted::everything()).unwrap_err().to_string().contains("newer gpuherd")
+        );
     }
 }

@@ -6,14 +6,13 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
-use gpuherd_protocol::Metric;
 use sqlx::PgConnection;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::cover::Span;
 use super::rollups::{self, Address};
-use super::{HOUR, Level, PackedRollup, RollupBuilder, Store, Window, log};
+use super::{HOUR, Level, PackedRollup, RollupBuilder, Store, Wanted, Window, log};
 use crate::error::{Error, Result};
 
 /// A bucket is built this long after it ends, so that samples on their way need no second build.
@@ -126,7 +125,7 @@ async fn from_log(db: &mut PgConnection, at: Address, minutes: u16, ended: bool)
     let mut open: Option<(Address, RollupBuilder)> = None;
     let mut built = Vec::new();
     {
-        let mut samples = pin!(log::read(db, at.organisation_id, at.block, window));
+        let mut samples = pin!(log::read(db, at.organisation_id, at.block, None, window));
         while let Some((entry, counted_seconds)) = samples.try_next().await? {
             if ended {
                 quarter.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
@@ -155,8 +154,9 @@ async fn from_quarters(db: &mut PgConnection, at: Address, window: Window) -> Re
     let mut builder = RollupBuilder::default();
     {
         let span = Span { level: Level::Quarter, window };
+        let everything = Wanted::everything();
         let mut rows =
-            pin!(rollups::read(db, at.organisation_id, span, Some(at.block), Metric::ALL));
+            pin!(rollups::read(db, at.organisation_id, span, Some(vec![at.block]), &everything));
         while let Some((_, quarter)) = rows.try_next().await? {
             builder.add_rollup(&quarter);
             tokio::task::yield_now().await;

@@ -113,7 +113,8 @@ pub async fn forever(store: &Store) {
 
 pub async fn apply(store: &Store) -> Result<()> {
     create_partitions(store).await?;
-    drop_partitions(store).await
+    drop_partitions(store).await?;
+    super::xids::forget_before(store, store.clock.unix() - store.retention.rollup_seconds()).await
 }
 
 pub(super) async fn create_partitions(store: &Store) -> Result<()> {

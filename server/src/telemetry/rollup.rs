@@ -13,41 +13,50 @@ use super::sample::{Reading, State, StoredSample};
 pub const SM_STEPS: u64 = 1_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub device: i64,
-    pub owner: i64,
-    pub workload: i64,
+struct Key {
+    device: i64,
+    owner: i64,
+    workload: i64,
 }
 
+/// Weight in each state. `T` is a number for one cell, and a column for a whole rollup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Time {
-    pub active: u64,
-    pub idle: u64,
-    pub unknown: u64,
-    pub unallocated: u64,
+pub struct Time<T = u64> {
+    pub active: T,
+    pub idle: T,
+    pub unknown: T,
+    pub unallocated: T,
     /// Active weight times SM activity in steps.
-    pub effective: u64,
+    pub effective: T,
     /// Active weight whose SM activity is an estimate.
-    pub estimated: u64,
+    pub estimated: T,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MetricSums {
-    /// Steps times weight for a mean, and steps times size for a sum.
-    pub sum: u64,
-    /// Weight that had a reading.
-    pub present: u64,
+/// One number for each cell. Many are zero throughout, and then hold nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Column(pub(super) Vec<u64>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MetricColumns {
+    pub metric: Metric,
+    /// Steps times weight for a mean, steps times size for a sum, and steps for a maximum.
+    pub value: Column,
+    /// Weight that had no reading.
+    pub missing: Column,
     /// Weight whose reading was an estimate.
-    pub estimated: u64,
+    pub estimated: Column,
 }
 
-/// One block of hosts over one bucket. The vectors run side by side, sorted by key.
+/// One block of hosts over one bucket. The columns run side by side, sorted by device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rollup {
-    pub keys: Vec<Key>,
-    pub times: Vec<Time>,
+    pub cells: usize,
+    pub devices: Column,
+    pub owners: Column,
+    pub workloads: Column,
+    pub time: Time<Column>,
     /// Only metrics that some cell has.
-    pub metrics: Vec<(Metric, Vec<MetricSums>)>,
+    pub metrics: Vec<MetricColumns>,
 }
 
 #[derive(Default)]
@@ -61,18 +70,74 @@ struct Cell {
     metrics: [MetricSums; Metric::COUNT],
 }
 
+#[derive(Clone, Copy, Default)]
+struct MetricSums {
+    value: u64,
+    present: u64,
+    estimated: u64,
+}
+
+impl<T> Time<T> {
+    pub fn fields(&self) -> [&T; 6] {
+        let Self { active, idle, unknown, unallocated, effective, estimated } = self;
+        [active, idle, unknown, unallocated, effective, estimated]
+    }
+
+    pub fn from_fields(fields: [T; 6]) -> Self {
+        let [active, idle, unknown, unallocated, effective, estimated] = fields;
+        Self { active, idle, unknown, unallocated, effective, estimated }
+    }
+}
+
 impl Time {
     pub fn total(&self) -> u64 {
         self.active + self.idle + self.unknown + self.unallocated
     }
 
-    fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.active += other.active;
         self.idle += other.idle;
         self.unknown += other.unknown;
         self.unallocated += other.unallocated;
         self.effective += other.effective;
         self.estimated += other.estimated;
+    }
+}
+
+impl Time<Column> {
+    #[inline]
+    pub fn at(&self, cell: usize) -> Time {
+        Time {
+            active: self.active.at(cell),
+            idle: self.idle.at(cell),
+            unknown: self.unknown.at(cell),
+            unallocated: self.unallocated.at(cell),
+            effective: self.effective.at(cell),
+            estimated: self.estimated.at(cell),
+        }
+    }
+}
+
+impl Column {
+    #[inline]
+    pub fn at(&self, cell: usize) -> u64 {
+        self.0.get(cell).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn id_at(&self, cell: usize) -> i64 {
+        self.at(cell).cast_signed()
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromIterator<u64> for Column {
+    fn from_iter<I: IntoIterator<Item = u64>>(values: I) -> Self {
+        let values = Vec::from_iter(values);
+        Self(if values.iter().any(|&value| value != 0) { values } else { Vec::new() })
     }
 }
 
@@ -92,9 +157,10 @@ impl RollupBuilder {
                 for (metric, reading) in sample.readings(device, part) {
                     let weighted = u64::from(reading.steps) * weight;
                     let sums = &mut cell.metrics[metric as usize];
-                    sums.sum += match metric.spec().aggregation {
-                        Aggregation::Mean => weighted,
-                        Aggregation::Sum => weighted / u64::from(interval_seconds),
+                    sums.value = match metric.spec().aggregation {
+                        Aggregation::Mean => sums.value + weighted,
+                        Aggregation::Sum => sums.value + weighted / u64::from(interval_seconds),
+                        Aggregation::Max => sums.value.max(reading.steps.into()),
                     };
                     sums.present += weight;
                     sums.estimated += if reading.estimated() { weight } else { 0 };
@@ -115,14 +181,19 @@ impl RollupBuilder {
     }
 
     pub fn add_rollup(&mut self, rollup: &Rollup) {
-        for (at, (&key, time)) in rollup.keys.iter().zip(&rollup.times).enumerate() {
-            let cell = self.cell(key);
-            cell.time.add(time);
-            for (metric, column) in &rollup.metrics {
-                let (sums, more) = (&mut cell.metrics[*metric as usize], column[at]);
-                sums.sum += more.sum;
-                sums.present += more.present;
-                sums.estimated += more.estimated;
+        for at in 0..rollup.cells {
+            let [device, owner, workload] =
+                [&rollup.devices, &rollup.owners, &rollup.workloads].map(|ids| ids.id_at(at));
+            let (cell, time) = (self.cell(Key { device, owner, workload }), rollup.time.at(at));
+            cell.time.add(&time);
+            for columns in &rollup.metrics {
+                let sums = &mut cell.metrics[columns.metric as usize];
+                sums.value = match columns.metric.spec().aggregation {
+                    Aggregation::Max => sums.value.max(columns.value.at(at)),
+                    _ => sums.value + columns.value.at(at),
+                };
+                sums.present += time.total().saturating_sub(columns.missing.at(at));
+                sums.estimated += columns.estimated.at(at);
             }
         }
     }
@@ -130,16 +201,25 @@ impl RollupBuilder {
     pub fn finish(self) -> Rollup {
         let mut order: Vec<(Key, usize)> = self.places.into_iter().collect();
         order.sort_unstable();
+        let ids = |id: fn(&Key) -> i64| order.iter().map(|(key, _)| id(key) as u64).collect();
         let cells = || order.iter().map(|&(_, place)| &self.cells[place]);
-        let column = |metric: Metric| cells().map(|cell| cell.metrics[metric as usize]).collect();
-        let metrics = (Metric::ALL.iter())
-            .map(|&metric| -> (Metric, Vec<MetricSums>) { (metric, column(metric)) })
-            .filter(|(_, column)| column.iter().any(|sums| sums.present > 0))
-            .collect();
+        let columns = |&metric: &Metric| {
+            let sums = || cells().map(|cell| (cell.metrics[metric as usize], cell.time.total()));
+            sums().any(|(sums, _)| sums.present > 0).then(|| MetricColumns {
+                metric,
+                value: sums().map(|(sums, _)| sums.value).collect(),
+                missing: sums().map(|(sums, total)| total - sums.present).collect(),
+                estimated: sums().map(|(sums, _)| sums.estimated).collect(),
+            })
+        };
+        let field = |field: usize| cells().map(|cell| *cell.time.fields()[field]).collect();
         Rollup {
-            keys: order.iter().map(|&(key, _)| key).collect(),
-            times: cells().map(|cell| cell.time).collect(),
-            metrics,
+            cells: order.len(),
+            devices: ids(|key| key.device),
+            owners: ids(|key| key.owner),
+            workloads: ids(|key| key.workload),
+            time: Time::from_fields(std::array::from_fn(field)),
+            metrics: Metric::ALL.iter().filter_map(columns).collect(),
         }
     }
 

@@ -1,11 +1,11 @@
 //! The `rollups` table.
 
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use gpuherd_protocol::Metric;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
 use sqlx::{PgConnection, Postgres, Transaction};
 
 use super::cover::{self, Span};
-use super::{Level, PackedRollup, Rollup, Store, Window};
+use super::{Level, PackedRollup, Rollup, Store, Wanted, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
@@ -45,15 +45,15 @@ pub async fn write(db: &mut PgConnection, at: Address, packed: PackedRollup) -> 
     Ok(())
 }
 
-/// Each row of the span with its bucket, for one block or for all, with only the given metrics.
+/// Each row of the span with its bucket, oldest first, for some blocks or for all.
 pub(super) fn read<'a>(
     db: &'a mut PgConnection,
     organisation: OrganisationId,
     span: Span,
-    block: Option<i32>,
-    metrics: &[Metric],
+    blocks: Option<Vec<i32>>,
+    wanted: &'a Wanted,
 ) -> impl Stream<Item = Result<(i64, Rollup)>> + use<'a> {
-    let ids: Vec<i32> = metrics.iter().map(|metric| metric.spec().id.into()).collect();
+    let ids: Vec<i32> = wanted.metrics.iter().map(|metric| metric.spec().id.into()).collect();
     let rows = sqlx::query_as::<_, (i64, Vec<u8>, Vec<Option<Vec<u8>>>)>(
         "SELECT bucket, core, ARRAY(
              SELECT substring(metrics FROM metric_offsets[at] + 1
@@ -63,36 +63,47 @@ pub(super) fn read<'a>(
              ORDER BY place)
          FROM rollups
          WHERE organisation_id = $1 AND level = $2 AND bucket >= $3 AND bucket < $4
-           AND (block = $5 OR $5 IS NULL)",
+           AND (block = ANY($5) OR $5 IS NULL)
+         ORDER BY bucket",
     )
     .bind(organisation)
     .bind(span.level)
     .bind(span.window.from)
     .bind(span.window.to)
-    .bind(block)
+    .bind(blocks)
     .bind(ids.clone())
     .fetch(db);
     rows.map(move |row| {
         let (bucket, core, columns) = row?;
         let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
-        Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack()?))
+        Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack(wanted)?))
     })
 }
 
-/// The rows that add up to a window, all from one snapshot.
-pub struct Scan {
-    snapshot: Transaction<'static, Postgres>,
-    organisation: OrganisationId,
-    spans: Vec<Span>,
+/// Which rows to read.
+pub struct Plan {
+    pub window: Window,
+    pub coarsest: Level,
+    /// Whole hours that no row may straddle.
+    pub cuts: Vec<i64>,
+    /// `None` is all of them.
+    pub blocks: Option<Vec<i32>>,
+    pub wanted: Wanted,
 }
 
-impl Scan {
-    /// No row straddles one of the `cuts`, which fall on whole hours.
+/// The rows that add up to a window, oldest first, all from one snapshot.
+pub struct Scan<'a> {
+    snapshot: Transaction<'static, Postgres>,
+    organisation: OrganisationId,
+    plan: &'a Plan,
+    spans: std::vec::IntoIter<Span>,
+}
+
+impl<'a> Scan<'a> {
     pub async fn begin(
         store: &Store,
         organisation: OrganisationId,
-        window: Window,
-        cuts: &[i64],
+        plan: &'a Plan,
     ) -> Result<Self> {
         let mut snapshot =
             store.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
@@ -102,15 +113,13 @@ impl Scan {
         .bind(organisation)
         .fetch_all(&mut *snapshot)
         .await?;
-        Ok(Self { snapshot, organisation, spans: cover::cover(window, &unbuilt, cuts) })
+        let spans = cover::cover(plan.window, plan.coarsest, &unbuilt, &plan.cuts).into_iter();
+        Ok(Self { snapshot, organisation, plan, spans })
     }
 
     /// The next run of rows, until none is left.
-    pub fn next_rows(
-        &mut self,
-        metrics: &[Metric],
-    ) -> Option<impl Stream<Item = Result<(i64, Rollup)>> + Unpin + use<'_>> {
-        let span = self.spans.pop()?;
-        Some(read(&mut self.snapshot, self.organisation, span, None, metrics).into_stream())
+    pub fn next_rows(&mut self) -> Option<BoxStream<'_, Result<(i64, Rollup)>>> {
+        let (span, Plan { blocks, wanted, .. }) = (self.spans.next()?, self.plan);
+        Some(read(&mut self.snapshot, self.organisation, span, blocks.clone(), wanted).boxed())
     }
 }

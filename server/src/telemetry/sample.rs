@@ -36,7 +36,7 @@ pub struct Part {
     pub workload: i64,
     /// On a MIG device, these stand in place of the device's engine readings.
     pub slice: Option<Vec<Reading>>,
-    /// The holder's own use.
+    /// The holder's own use: what it reported, and what ingest worked out for it.
     pub holder: Vec<Reading>,
 }
 
@@ -82,7 +82,7 @@ impl StoredSample {
         }
     }
 
-    /// Everything that describes one part: its host, its card and its engines.
+    /// Everything that describes one part: its host, its card, its engines and its holder.
     pub fn readings<'a>(
         &'a self,
         device: &'a StoredDevice,
@@ -96,5 +96,6 @@ impl StoredSample {
         known(&self.host)
             .chain(known(&device.readings).filter(move |reading| !(sliced && of_engine(reading))))
             .chain(known(part.slice.as_deref().unwrap_or_default()).filter(of_engine))
+            .chain(known(&part.holder).filter(|(metric, _)| metric.spec().scope == Scope::Holder))
     }
 }

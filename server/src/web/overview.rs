@@ -12,7 +12,7 @@ use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::demo;
 use crate::error::{Error, Result};
-use crate::fleet::{self, Funnel, Grouping, Order, Page, Row, Selection, Table, TableQuery};
+use crate::fleet::{self, Derived, Fleet, Funnel, Grouping, Measure, Page, Question, Row, Table};
 use crate::parameters::Parameters;
 use crate::telemetry::hosts::{self, HostStatus, Presence, Which};
 use crate::telemetry::{DAY, HOUR, Window};
@@ -66,14 +66,13 @@ pub async fn show(
     }
     let (store, organisation) = (&app.store, viewer.organisation);
     let parameters = Parameters::parse(query.as_deref());
-    let selection = Selection { window: window(&app, &parameters)?, filter: parameters.filter()? };
     let cursor = parameters.get("cursor").map(str::to_owned);
-    let query = TableQuery {
-        grouping: Grouping::Host,
-        metrics: COLUMNS.to_vec(),
-        page: Page { order: Order::Waste, limit: ROWS, cursor },
-    };
-    let (funnel, table) = fleet::funnel_and_table(store, organisation, &selection, &query).await?;
+    let question =
+        Question::new(&parameters.filter()?, Grouping::Host, &COLUMNS.map(Measure::from));
+    let fleet = Fleet::open(store, organisation).await?;
+    let answer = fleet.answer(window(&app, &parameters)?, question).await?;
+    let funnel = fleet.funnel(&answer).await?;
+    let table = answer.table(&Page { cursor, ..Page::largest(Derived::Waste, ROWS) })?;
     let mut troubled =
         hosts::list(store, organisation, Which::Troubled, 0, TROUBLED_HOSTS_SHOWN + 1).await?;
     let more_troubled = troubled.len() > TROUBLED_HOSTS_SHOWN;
@@ -95,8 +94,12 @@ fn window(app: &App, parameters: &Parameters) -> Result<Window> {
 impl OverviewPage {
     /// Every change but paging starts again at the first page.
     fn href(&self, drop: impl Fn(&str, &str) -> bool, add: Option<(&str, &str)>) -> String {
+        let kept = self
+            .parameters
+            .pairs()
+            .filter(|&(n, v)| n != "cursor" && !drop(n, v) && Some((n, v)) != add);
         let query =
-            self.parameters.changed(|name, value| name == "cursor" || drop(name, value), add);
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(kept.chain(add)).finish();
         if query.is_empty() { "/".to_owned() } else { format!("/?{query}") }
     }
 

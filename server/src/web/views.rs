@@ -112,12 +112,12 @@ pub fn describe(pieces: &[Piece; 4]) -> String {
 }
 
 pub fn cell(row: &Row, metric: &Metric) -> Cell {
-    let Some(value) = row.metrics.get(*metric) else {
+    let Some(value) = row.figures.metrics.get(*metric) else {
         let note = Some("This host did not report it.");
         return Cell { text: format::ABSENT.to_owned(), class: "absent", note };
     };
     let text = format::reading(*metric, value);
-    match row.estimated_metrics.contains(&metric.name()) {
+    match row.figures.estimated_metrics.contains(&metric.name()) {
         true => Cell {
             text,
             class: "estimate",

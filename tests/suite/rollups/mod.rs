@@ -8,7 +8,7 @@ use fastrand::Rng;
 use gpuherd::accounts::OrganisationId;
 use gpuherd::clock::from_unix;
 use gpuherd::cost::prices::{self, NewPrice};
-use gpuherd::fleet::{self, Figures, Filter, Grouping, Order, Page, Selection, TableQuery};
+use gpuherd::fleet::{self, Derived, Figures, Filter, Fleet, Grouping, Measure, Page, Question};
 use gpuherd::ingest;
 use gpuherd::telemetry::{DAY, HOUR, Store, rebuild};
 use gpuherd_protocol::{Batch, Metric};
@@ -72,30 +72,50 @@ async fn compare(store: &Store, organisation: OrganisationId, sent: &[Batch], rn
     let window = fleet::window(store, from, to).unwrap();
     let tags = ["team:a", "team:b", "cluster:east"].into_iter().filter(|_| rng.u8(..4) == 0);
     let tags = Vec::from_iter(tags);
-    let selection = Selection { window, filter: Filter::parse(tags.iter().copied()).unwrap() };
-    let tag = |key: &str| Grouping::Tag(key.into());
-    let grouping = rng.choice([Grouping::Host, Grouping::Device, tag("team"), tag("cluster")]);
-    let page = Page { order: Order::Name, limit: 100, cursor: None };
-    let query = TableQuery { grouping: grouping.unwrap(), metrics: Metric::ALL.to_vec(), page };
+    let filter = Filter::parse(tags.iter().copied()).unwrap();
+    let groupings =
+        [Grouping::Host, Grouping::Device, Grouping::tag("team"), Grouping::tag("cluster")];
+    let grouping = rng.choice(groupings).unwrap();
+    let query = Question { filter, grouping, measures: Measure::all().collect() };
     let context = format!("{window:?}, {tags:?}, {:?}", query.grouping);
 
     let mut parts = naive::parts(sent);
     parts.retain(|part| window.from < part.time && part.time <= window.to && part.matches(&tags));
-    let funnel = fleet::funnel(store, organisation, &selection).await.unwrap();
-    assert_figures(&funnel.figures, &Sums::of(&parts), &context);
+    let fleet = Fleet::open(store, organisation).await.unwrap();
+    let answer = fleet.answer(window, query.clone()).await.unwrap();
+    assert_figures(&answer.figures(), &Sums::of(&parts), &context);
+
+    let measures = [Metric::Power.into(), Derived::ActiveDevices.into()];
+    let series = fleet.trend(window, &query.filter, &measures).await.unwrap();
+    let mut start = window.from;
+    for (point, end) in series.times.iter().map(|time| time.timestamp()).enumerate() {
+        let own = Vec::from_iter(parts.iter().filter(|p| start < p.time && p.time <= end).cloned());
+        let active = (!own.is_empty()).then(|| Sums::of(&own).devices[2].into());
+        for (graph, expected) in
+            series.graphs.iter().zip([naive::mean(&own, Metric::Power), active])
+        {
+            let drawn = graph.lines[0].values[point];
+            let agree =
+                drawn.zip(expected).map_or(drawn == expected, |(a, b)| (a - b).abs() < 1e-3);
+            assert!(agree, "{} at {end} is {drawn:?}, not {expected:?}: {context}", graph.metric);
+        }
+        start = end;
+    }
+    assert_eq!(start, window.to, "{context}");
 
     let name = |part: &Part| match &query.grouping {
         Grouping::Host => Some(part.host.clone()),
         Grouping::Device => Some(part.uuid.clone()),
         Grouping::Tag(key) => part.tags.get(key).cloned(),
+        Grouping::Whole | Grouping::Workload => unreachable!(),
     };
-    for row in fleet::table(store, organisation, &selection, &query).await.unwrap().rows {
+    for row in answer.table(&Page::first(100)).unwrap().rows {
         let own = Vec::from_iter(parts.extract_if(.., |part| name(part) == row.name));
         let context = format!("{context}, row {:?}", row.name);
         assert!(!own.is_empty(), "{context}");
         assert_figures(&row.figures, &Sums::of(&own), &context);
         for metric in [Metric::GraphicsActivity, Metric::Power, Metric::CpuTotal] {
-            let (mean, expected) = (row.metrics.get(metric), naive::mean(&own, metric));
+            let (mean, expected) = (row.figures.metrics.get(metric), naive::mean(&own, metric));
             let agree = mean.zip(expected).map_or(mean == expected, |(a, b)| close(a, b));
             assert!(agree, "{metric:?} is {mean:?}, not {expected:?}: {context}");
         }

@@ -1,0 +1,53 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Id;
+use super::auth::Admin;
+use super::body::JsonBody;
+use super::problem::Problem;
+use crate::app::App;
+use crate::cost::carbon::{self, Factor};
+
+#[derive(Serialize, ToSchema)]
+pub struct FactorList {
+    /// The organisation's own.
+    factors: Vec<Factor>,
+    built_in: Vec<Factor>,
+}
+
+/// The PUE and grid intensity behind the CO2e estimate.
+#[utoipa::path(get, path = "/api/v1/carbon-factors", tag = "carbon",
+    responses((status = 200, description = "All of them", body = FactorList)))]
+pub async fn list_factors(
+    State(app): State<App>,
+    Admin(organisation): Admin,
+) -> Result<Json<FactorList>, Problem> {
+    let factors = carbon::list(&app.store.pool, organisation).await?;
+    Ok(Json(FactorList { factors, built_in: carbon::built_in() }))
+}
+
+/// Set the factor for a provider and region. It applies to history too, and beats a built-in one.
+#[utoipa::path(put, path = "/api/v1/carbon-factors", tag = "carbon", request_body = Factor,
+    responses((status = 200, description = "In force", body = Factor)))]
+pub async fn set_factor(
+    State(app): State<App>,
+    Admin(organisation): Admin,
+    JsonBody(factor): JsonBody<Factor>,
+) -> Result<Json<Factor>, Problem> {
+    Ok(Json(carbon::set(&app.store.pool, organisation, factor).await?))
+}
+
+/// Delete a factor.
+#[utoipa::path(delete, path = "/api/v1/carbon-factors/{id}", tag = "carbon", params(("id" = i64, Path)),
+    responses((status = 204, description = "Deleted")))]
+pub async fn delete_factor(
+    State(app): State<App>,
+    Admin(organisation): Admin,
+    Id(id): Id,
+) -> Result<StatusCode, Problem> {
+    carbon::delete(&app.store.pool, organisation, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

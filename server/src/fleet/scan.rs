@@ -1,0 +1,138 @@
+//! Runs questions: reads the window's rollups once, for however many are asked.
+
+use futures_util::TryStreamExt;
+use tokio::sync::SemaphorePermit;
+
+use super::answer::Answer;
+use super::facets::is_standard_key;
+use super::filter::Filter;
+use super::known::{Cells, Known};
+use super::measure::metrics_for;
+use super::query::{Grouping, Question};
+use super::sieve::{Books, Sieve, needs_owners};
+use super::tally::Tally;
+use crate::accounts::OrganisationId;
+use crate::cost::carbon::{self, CarbonBook};
+use crate::cost::{PriceBook, prices};
+use crate::error::{Error, Result};
+use crate::gate::Gate;
+use crate::ownership;
+use crate::telemetry::rollups::{Plan, Scan};
+use crate::telemetry::{Level, Store, Wanted, Window, hosts, tags, workloads};
+
+/// A query keeps a core busy and can hold two connections.
+static QUERIES: Gate = Gate::new(4, "fleet queries");
+/// More than this are in every block anyway.
+const WORKLOADS_WORTH_LOCATING: usize = 200;
+
+/// One organisation's fleet, for the length of a request.
+pub struct Fleet<'a> {
+    pub(super) store: &'a Store,
+    pub(super) organisation: OrganisationId,
+    pub(super) books: Books,
+    _slot: SemaphorePermit<'static>,
+}
+
+impl<'a> Fleet<'a> {
+    /// Waits for its turn. A request must not open two.
+    pub async fn open(store: &'a Store, organisation: OrganisationId) -> Result<Self> {
+        let slot = QUERIES.enter().await?;
+        let books = Books::new(
+            PriceBook::new(prices::list(&store.pool, organisation).await?),
+            ownership::book(&store.pool, organisation).await?,
+            CarbonBook::new(carbon::list(&store.pool, organisation).await?),
+        );
+        Ok(Self { store, organisation, books, _slot: slot })
+    }
+
+    pub async fn answer(&self, window: Window, question: Question) -> Result<Answer> {
+        Ok(self.answers(window, vec![question]).await?.swap_remove(0))
+    }
+
+    /// In order, and all from one snapshot, so that they add up.
+    pub async fn answers(&self, window: Window, questions: Vec<Question>) -> Result<Vec<Answer>> {
+        let plan = self.plan(window, &questions).await?;
+        let mut tallies = Vec::from_iter(questions.iter().map(|question| {
+            let sieve = Sieve::new(&question.filter, &question.grouping, &self.books);
+            Tally::new(sieve, metrics_for(&question.measures), true)
+        }));
+        let add = |known: &Known, cells: &Cells| {
+            tallies.iter_mut().try_for_each(|tally| tally.add(known, cells))
+        };
+        let known = self.scan(&plan, add).await?;
+        let finish = |(tally, question): (Tally, &Question)| {
+            Answer::new(window, question.clone(), tally, &known)
+        };
+        tallies.into_iter().zip(&questions).map(finish).collect()
+    }
+
+    /// The least that must be read to answer these.
+    pub(super) async fn plan(&self, window: Window, questions: &[Question]) -> Result<Plan> {
+        let mut blocks = Some(Vec::new());
+        let mut wanted = Wanted::default();
+        for Question { filter, grouping, .. } in questions {
+            self.check_keys(filter, grouping).await?;
+            wanted.owners |= needs_owners(filter, grouping);
+            wanted.workloads |= filter.workloads.is_some() || *grouping == Grouping::Workload;
+            if let Some(so_far) = blocks {
+                blocks = self.blocks(filter).await?.map(|more| [so_far, more].concat());
+            }
+        }
+        wanted.metrics = metrics_for(questions.iter().flat_map(|question| &question.measures));
+        let cuts = self.books.changes.clone();
+        Ok(Plan { window, coarsest: Level::SixHours, cuts, blocks, wanted })
+    }
+
+    pub(super) async fn scan(
+        &self,
+        plan: &Plan,
+        mut add: impl FnMut(&Known, &Cells) -> Result<()>,
+    ) -> Result<Known> {
+        let mut known = Known::new();
+        let mut scan = Scan::begin(self.store, self.organisation, plan).await?;
+        while let Some(mut rows) = scan.next_rows() {
+            while let Some(row) = rows.try_next().await? {
+                let cells = known.place(self.store, self.organisation, row).await?;
+                add(&known, &cells)?;
+                // A row takes milliseconds at most. Yielding between rows keeps ingest moving, and
+                // ends the query when its client leaves.
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(known)
+    }
+
+    /// `None` is all of them.
+    async fn blocks(&self, filter: &Filter) -> Result<Option<Vec<i32>>> {
+        let Self { store, organisation, .. } = *self;
+        if !filter.hosts.is_empty() || !filter.devices.is_empty() {
+            let places = hosts::places(store, organisation, &filter.hosts, &filter.devices).await?;
+            return Ok(Some(places.iter().map(|place| place.block).collect()));
+        }
+        let few = filter.workloads.as_ref().filter(|only| only.len() <= WORKLOADS_WORTH_LOCATING);
+        let Some(numbers) = few else { return Ok(None) };
+        let numbers = Vec::from_iter(numbers.iter().copied());
+        let entries = workloads::entries(store, organisation, &numbers).await?;
+        Ok(Some(entries.into_iter().flat_map(|entry| entry.blocks).collect()))
+    }
+
+    /// A misspelt key would otherwise look like an idle fleet, or like one large untagged group.
+    async fn check_keys(&self, filter: &Filter, grouping: &Grouping) -> Result<()> {
+        let mut keys = Vec::from_iter(filter.keys().map(|key| ("tag", key)));
+        if let Grouping::Tag(key) = grouping {
+            keys.push(("group", key));
+        }
+        for (field, key) in keys {
+            if !is_standard_key(key)
+                && !tags::exists(self.store, self.organisation, key, None).await?
+            {
+                let known = super::tag_keys(self.store, self.organisation).await?;
+                return Err(Error::Malformed(format!(
+                    "{field}: no host or workload has a tag named {key:?}; use one of {}",
+                    known[..known.len().min(40)].join(", ")
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! Keeps the cells that pass a filter, and says which group each belongs to. Tags are judged once
+//! for each device and each owner, and again only when a price or a team rule starts.
+
+use std::collections::HashMap;
+
+use gpuherd_protocol::Tags;
+use rustc_hash::FxHashMap;
+
+use super::filter::{Filter, Verdict, holder_can_set};
+use super::known::{Cells, Known, KnownDevice};
+use super::query::Grouping;
+use super::totals::Terms;
+use crate::cost::PriceBook;
+use crate::cost::carbon::CarbonBook;
+use crate::error::{Error, Result};
+use crate::ownership::{RuleBook, TEAM};
+
+/// Bounds a query's memory. Each device of the largest supported fleet can still be a row.
+pub const MOST_GROUPS: usize = 150_000;
+
+/// The organisation's settings that apply when a query runs.
+pub struct Books {
+    pub prices: PriceBook,
+    pub rules: RuleBook,
+    pub carbon: CarbonBook,
+    /// Every time at which one of them changes, in order.
+    pub changes: Vec<i64>,
+}
+
+impl Books {
+    pub fn new(prices: PriceBook, rules: RuleBook, carbon: CarbonBook) -> Self {
+        let mut changes = Vec::from_iter(prices.changes().chain(rules.changes()));
+        changes.sort_unstable();
+        changes.dedup();
+        Self { prices, rules, carbon, changes }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum GroupKey {
+    Host(i64),
+    /// Zero is nobody.
+    Workload(i64),
+    /// A UUID, or a tag's value.
+    Text(Option<String>),
+    /// Everything that is not one of a graph's own lines.
+    Rest,
+}
+
+#[derive(Clone, Copy)]
+pub struct Kept {
+    pub cell: u32,
+    pub device: u32,
+    pub group: u32,
+}
+
+pub struct Sieve<'a> {
+    filter: &'a Filter,
+    grouping: &'a Grouping,
+    books: &'a Books,
+    /// The start and the end of the time for which the views below hold.
+    period: (i64, i64),
+    pub devices: Vec<DeviceView>,
+    /// With the team rules applied, and without.
+    owners: Vec<[OwnerView; 2]>,
+    by_tag_set: FxHashMap<i64, DeviceView>,
+    pub keys: Vec<GroupKey>,
+    numbers: HashMap<GroupKey, u32>,
+    /// Set when no new group may be made.
+    rest: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct DeviceView {
+    verdict: Verdict,
+    group: u32,
+    /// The host's own `team` tag beats a rule about the holder.
+    has_team: bool,
+    pub terms: Terms,
+}
+
+#[derive(Clone, Copy, Default)]
+struct OwnerView {
+    verdict: Verdict,
+    group: Option<u32>,
+}
+
+pub fn needs_owners(filter: &Filter, grouping: &Grouping) -> bool {
+    filter.depends_on_holders() || matches!(grouping, Grouping::Tag(key) if holder_can_set(key))
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(filter: &'a Filter, grouping: &'a Grouping, books: &'a Books) -> Self {
+        Self {
+            filter,
+            grouping,
+            books,
+            period: (i64::MIN, i64::MIN),
+            devices: Vec::new(),
+            owners: Vec::new(),
+            by_tag_set: FxHashMap::default(),
+            keys: Vec::new(),
+            numbers: HashMap::new(),
+            rest: None,
+        }
+    }
+
+    /// Makes these the only groups, in this order, and puts all else in one after them.
+    pub fn limit_to(&mut self, keys: &[GroupKey]) -> Result<()> {
+        keys.iter().try_for_each(|key| self.group(key.clone()).map(drop))?;
+        self.rest = Some(self.group(GroupKey::Rest)?);
+        Ok(())
+    }
+
+    /// Whether the devices' terms will change at this bucket.
+    pub fn expires_at(&self, bucket: i64) -> bool {
+        bucket >= self.period.1
+    }
+
+    /// Buckets must come oldest first.
+    pub fn sift(&mut self, known: &Known, cells: &Cells, kept: &mut Vec<Kept>) -> Result<()> {
+        self.catch_up(known, cells.bucket)?;
+        kept.clear();
+        let by_workload = *self.grouping == Grouping::Workload;
+        for (cell, &device) in cells.devices.iter().enumerate() {
+            let view = &self.devices[device as usize];
+            let owner = cells.owners.get(cell).and_then(|&slot| self.owners.get(slot as usize));
+            let owner = owner.map_or_else(OwnerView::default, |v| v[usize::from(view.has_team)]);
+            let workload = cells.rollup.workloads.id_at(cell);
+            if !view.verdict.passes_with(owner.verdict)
+                || self.filter.workloads.as_ref().is_some_and(|only| !only.contains(&workload))
+            {
+                continue;
+            }
+            let group = match by_workload {
+                true => self.group(GroupKey::Workload(workload))?,
+                false => owner.group.unwrap_or(view.group),
+            };
+            kept.push(Kept { cell: cell as u32, device, group });
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self, known: &Known, bucket: i64) -> Result<()> {
+        if self.expires_at(bucket) {
+            let next = self.books.changes.iter().find(|&&change| change > bucket);
+            self.period = (bucket, next.copied().unwrap_or(i64::MAX));
+            self.devices.clear();
+            self.owners.clear();
+            self.by_tag_set.clear();
+        }
+        for device in &known.devices[self.devices.len()..] {
+            let view = self.view_device(device)?;
+            self.devices.push(view);
+        }
+        if needs_owners(self.filter, self.grouping) {
+            for tags in &known.owners[self.owners.len()..] {
+                let mapped = self.books.rules.apply(tags, self.period.0);
+                let views = [self.view_owner(&mapped)?, self.view_owner(tags)?];
+                self.owners.push(views);
+            }
+        }
+        Ok(())
+    }
+
+    fn view_device(&mut self, device: &KnownDevice) -> Result<DeviceView> {
+        let KnownDevice { entry, host, .. } = device;
+        let mut view = match self.by_tag_set.get(&entry.tag_set_id) {
+            Some(&view) => view,
+            None => {
+                let view = self.view_host_tags(&entry.tags)?;
+                *self.by_tag_set.entry(entry.tag_set_id).or_insert(view)
+            }
+        };
+        view.verdict = self.filter.judge_names(view.verdict, device.names());
+        view.terms.personal = host.personal;
+        view.group = match self.grouping {
+            Grouping::Host => self.group(GroupKey::Host(host.number))?,
+            Grouping::Device => self.group(GroupKey::Text(Some(entry.uuid.clone())))?,
+            _ => view.group,
+        };
+        Ok(view)
+    }
+
+    fn view_host_tags(&mut self, own: &Tags) -> Result<DeviceView> {
+        let (Books { prices, rules, carbon, .. }, (time, _)) = (self.books, self.period);
+        let tags = rules.apply(own, time);
+        let value = if let Grouping::Tag(key) = self.grouping { tags.get(key) } else { None };
+        let (rate, grams_per_kwh) = (prices.rate(own, time), carbon.grams_per_gpu_kwh(own));
+        Ok(DeviceView {
+            verdict: self.filter.judge_host(&tags),
+            group: self.group(GroupKey::Text(value.cloned()))?,
+            has_team: own.contains_key(TEAM),
+            terms: Terms { rate, grams_per_kwh, personal: false },
+        })
+    }
+
+    fn view_owner(&mut self, tags: &Tags) -> Result<OwnerView> {
+        let value = match self.grouping {
+            Grouping::Tag(key) if holder_can_set(key) => tags.get(key),
+            _ => None,
+        };
+        let group = value.map(|value| self.group(GroupKey::Text(Some(value.clone()))));
+        Ok(OwnerView { verdict: self.filter.judge_holder(tags), group: group.transpose()? })
+    }
+
+    fn group(&mut self, key: GroupKey) -> Result<u32> {
+        if let Some(number) = self.numbers.get(&key).copied().or(self.rest) {
+            return Ok(number);
+        }
+        if self.keys.len() >= MOST_GROUPS {
+            return Err(Error::Malformed(format!(
+                "group: gives more than {MOST_GROUPS} rows; choose another tag or a shorter window"
+            )));
+        }
+        self.keys.push(key.clone());
+        Ok(*self.numbers.entry(key).or_insert(self.keys.len() as u32 - 1))
+    }
+}

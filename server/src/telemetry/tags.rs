@@ -1,0 +1,58 @@
+//! The names and tags that have been seen, for search and for checking a query.
+
+use super::Store;
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+const MOST_KEYS: i64 = 1_000;
+const SUGGESTIONS_OF_A_KIND: i64 = 8;
+
+/// In order. It steps from key to key through the index, however many values each has.
+pub async fn keys(store: &Store, organisation: OrganisationId) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(
+        "WITH RECURSIVE keys (key) AS (
+             SELECT min(key) FROM tags WHERE organisation_id = $1
+             UNION ALL
+             SELECT (SELECT min(key) FROM tags WHERE organisation_id = $1 AND key > keys.key)
+             FROM keys WHERE key IS NOT NULL)
+         SELECT key FROM keys WHERE key IS NOT NULL LIMIT $2",
+    );
+    Ok(query.bind(organisation).bind(MOST_KEYS).fetch_all(&store.pool).await?)
+}
+
+/// With no value, whether any tag has the key.
+pub async fn exists(
+    store: &Store,
+    organisation: OrganisationId,
+    key: &str,
+    value: Option<&str>,
+) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM tags
+                        WHERE organisation_id = $1 AND key = $2 AND (value = $3 OR $3 IS NULL))",
+    );
+    Ok(query.bind(organisation).bind(key).bind(value).fetch_one(&store.pool).await?)
+}
+
+/// Host names, `key:value` tags and UUIDs with the text in them, in any case.
+pub async fn suggest(
+    store: &Store,
+    organisation: OrganisationId,
+    text: &str,
+) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(
+        "(SELECT DISTINCT description ->> 'name' FROM hosts
+          WHERE organisation_id = $1 AND strpos(lower(description ->> 'name'), lower($2)) > 0
+          ORDER BY 1 LIMIT $3)
+         UNION ALL
+         (SELECT key || ':' || value FROM tags
+          WHERE organisation_id = $1 AND strpos(lower(key || ':' || value), lower($2)) > 0
+          ORDER BY key, value LIMIT $3)
+         UNION ALL
+         (SELECT DISTINCT uuid FROM devices
+          WHERE organisation_id = $1 AND length($2) > 3 AND strpos(lower(uuid), lower($2)) > 0
+          ORDER BY 1 LIMIT $3)",
+    );
+    let query = query.bind(organisation).bind(text).bind(SUGGESTIONS_OF_A_KIND);
+    Ok(query.fetch_all(&store.pool).await?)
+}

@@ -1,0 +1,84 @@
+//! What is known of each workload, apart from its figures.
+
+use chrono::{DateTime, Utc};
+use gpuherd_protocol::Tags;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::hosts::SILENT_AFTER_SECONDS;
+use super::{Level, Store, Window};
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+#[derive(Clone, Debug, Serialize, ToSchema, sqlx::FromRow)]
+pub struct WorkloadEntry {
+    /// gpuherd's own, for `/workloads/{number}` and the `workload` parameter.
+    pub number: i64,
+    /// As its host gave it, such as a job id.
+    pub id: String,
+    pub cluster: Option<String>,
+    /// Null if no batch has described it.
+    pub kind: Option<String>,
+    pub name: String,
+    /// Its own newest tags.
+    #[sqlx(json)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub tags: Tags,
+    pub started_at: DateTime<Utc>,
+    /// When it was last seen. Null while it runs.
+    pub ended_at: Option<DateTime<Utc>>,
+    #[serde(skip)]
+    pub blocks: Vec<i32>,
+}
+
+/// A workload runs while the newest sample of some present host has it.
+pub async fn entries(
+    store: &Store,
+    organisation: OrganisationId,
+    numbers: &[i64],
+) -> Result<Vec<WorkloadEntry>> {
+    let query = sqlx::query_as(
+        "WITH seen AS (
+             SELECT workload, max(last_sample_time) AS time,
+                    bool_or($3 - last_sample_time < greatest(3 * interval_seconds, $4)) AS running
+             FROM hosts, unnest(workload_ids) AS workload
+             WHERE organisation_id = $1 AND workload = ANY($2) GROUP BY workload)
+         SELECT workloads.id AS number, key AS id, nullif(cluster, '') AS cluster, kind,
+                coalesce(name, key) AS name, tags, blocks, to_timestamp(first_time) AS started_at,
+                CASE WHEN running IS NOT TRUE THEN to_timestamp(greatest(last_time, seen.time)) END
+                    AS ended_at
+         FROM workloads JOIN tag_sets ON tag_sets.id = tag_set_id
+         LEFT JOIN seen ON workload = workloads.id
+         WHERE workloads.organisation_id = $1 AND workloads.id = ANY($2)",
+    );
+    let query = query.bind(organisation).bind(numbers).bind(store.clock.unix());
+    Ok(query.bind(SILENT_AFTER_SECONDS).fetch_all(&store.pool).await?)
+}
+
+/// The newest that have each of the words in their name, id or tags, with when each started.
+pub async fn search(
+    store: &Store,
+    organisation: OrganisationId,
+    words: &[String],
+    window: Window,
+    limit: usize,
+) -> Result<Vec<(i64, i64)>> {
+    // Tag sets are far fewer than workloads, so each word is looked for in them first.
+    let query = sqlx::query_as(
+        "WITH words AS MATERIALIZED (
+             SELECT lower(word) AS word, (
+                 SELECT range_agg(int8range(id, id, '[]')) FROM tag_sets
+                 WHERE organisation_id = $1 AND EXISTS (
+                     SELECT FROM jsonb_each_text(tags)
+                     WHERE strpos(lower(key || ':' || value), lower(word)) > 0)) AS owners
+             FROM unnest($2) AS word)
+         SELECT id, first_time FROM workloads
+         WHERE organisation_id = $1 AND last_time > $3 AND first_time < $4
+           AND NOT EXISTS (
+               SELECT FROM words WHERE (owners @> tag_set_id) IS NOT TRUE
+                 AND strpos(lower(key || ' ' || coalesce(name, '')), word) = 0)
+         ORDER BY first_time DESC LIMIT $5",
+    );
+    let query = query.bind(organisation).bind(words).bind(window.from - Level::Quarter.seconds());
+    Ok(query.bind(window.to).bind(limit as i64).fetch_all(&store.pool).await?)
+}
