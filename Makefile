@@ -1,4 +1,4 @@
-.PHONY: demo test bench lint
+.PHONY: demo test bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -11,13 +11,18 @@ demo:
 	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
 
 test:
-	@scripts/install-tools postgresql python3
+	@scripts/install-tools postgresql python3 chromium
 	cargo test --locked --workspace $(ARGS)
 
 bench:
 	@scripts/install-tools postgresql
 	cargo build --locked --release --workspace
 	$(TARGET)/release/bench $(ARGS)
+
+screenshots:
+	@scripts/install-tools postgresql chromium
+	cargo build --locked --workspace --examples
+	$(TARGET)/debug/examples/screenshots
 
 lint: $(TARGET)/lint-tools/ready
 	@scripts/install-tools shellcheck

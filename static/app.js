@@ -1,18 +1,17 @@
-// Small conveniences. Every page reads and works without them, only without live refresh.
+// Small conveniences for every page.
 "use strict";
 
-const localTime = new Intl.DateTimeFormat(undefined, {
-  year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
-});
+const dayAndTime = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+const thisYear = new Intl.DateTimeFormat(undefined, dayAndTime);
+const anyYear = new Intl.DateTimeFormat(undefined, { year: "numeric", ...dayAndTime });
+const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 
 function showLocalTimes() {
   for (const time of document.querySelectorAll("time[datetime]")) {
-    time.textContent = localTime.format(new Date(time.dateTime));
+    const date = new Date(time.dateTime);
+    time.textContent = (date.getFullYear() === new Date().getFullYear() ? thisYear : anyYear).format(date);
+    time.title = inFull.format(date);
   }
-}
-
-function showStale(stale) {
-  document.getElementById("stale")?.toggleAttribute("hidden", !stale);
 }
 
 async function copy(button) {
@@ -30,17 +29,7 @@ async function copy(button) {
 
 showLocalTimes();
 
-document.addEventListener("htmx:after:settle", () => {
-  showLocalTimes();
-  showStale(false);
-});
-document.addEventListener("htmx:response:error", () => showStale(true));
-document.addEventListener("htmx:error", () => showStale(true));
-
-// A tab that nobody is looking at need not keep the server busy.
-document.addEventListener("htmx:before:request", (event) => {
-  if (document.hidden) event.preventDefault();
-});
+document.addEventListener("gpuherd:changed", showLocalTimes);
 
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");

@@ -40,11 +40,17 @@ const MOST_LAG_SECONDS: f64 = 30.0;
 const RUNS_OF_A_QUERY: usize = 40;
 
 /// Each with its target at p95, in milliseconds.
-const QUERIES: [(&str, &str, Option<f64>); 4] = [
+const QUERIES: [(&str, &str, Option<f64>); 10] = [
     ("24-hour funnel", "/api/v1/fleet/funnel", Some(100.0)),
+    ("Fleet page, 1 hour", "/fleet?by=host&window=1h", Some(150.0)),
+    ("Fleet page, 24 hours", "/fleet?by=host", Some(300.0)),
+    ("Fleet page, 30 days", "/fleet?by=host&window=30d", Some(2_000.0)),
+    ("Fleet page by team, 24 hours", "/fleet?group=team", Some(300.0)),
+    ("Filter counts, 24 hours", "/fleet/facets", None),
+    ("Map, 24 hours", "/fleet/map", None),
     ("24-hour hosts, every metric", "/api/v1/fleet?by=host&sort=waste", None),
     ("Overview, 24 hours", "/", None),
-    ("Overview, 30 days", "/?window=30d", None),
+    ("Search for a user's workloads", "/workloads?q=user-4242", None),
 ];
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! Runs the real programs, for the end-to-end tests and the benchmarks.
 
 mod agent;
+mod browser;
 mod http;
 mod programs;
 mod server;
@@ -10,6 +11,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use self::agent::Agent;
+pub use self::browser::{Browser, key};
 pub use self::http::{Api, Reply, install_crypto};
 pub use self::programs::{Program, Running, repository};
 pub use self::server::{ADMIN_TOKEN, Server};

@@ -30,7 +30,11 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     assert!(cargo.status().expect("cargo runs").success(), "the programs did not build");
     let own = env::current_exe().expect("this program has a path");
-    own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).expect("a target folder").into()
+    own.ancestors()
+        .skip(1)
+        .find(|dir| !dir.ends_with("deps") && !dir.ends_with("examples"))
+        .expect("a target folder")
+        .into()
 });
 
 #[derive(Clone, Copy)]

@@ -6,12 +6,30 @@ use serde_json::json;
 
 use crate::fixtures::{INGEST, idle_batch, past_hour, select};
 
+const PAGES: [&str; 15] = [
+    "/",
+    "/hosts/add",
+    "/hosts/first",
+    "/fleet",
+    "/fleet/export.csv",
+    "/fleet/facets",
+    "/fleet/map",
+    "/fleet/suggestions",
+    "/workloads",
+    "/workloads/1",
+    "/settings/prices",
+    "/settings/teams",
+    "/settings/hosts",
+    "/settings/carbon",
+    "/settings/tokens",
+];
+
 #[test]
 fn the_setup_link_works_once_and_then_only_the_password_does() {
     let mut server = Server::start(&["serve", "--tls-generate"]);
     let key = server.process.printed_after("/setup?key=");
     let mut visitor = Visitor::of(&server);
-    for page in ["/", "/hosts/add", "/hosts/first", "/settings/prices", "/settings/tokens"] {
+    for page in PAGES {
         assert!(visitor.open(page).header("location").starts_with("/sign-in"), "{page}");
     }
     assert_eq!(visitor.set_up("a guess", PASSWORD).status, 403);

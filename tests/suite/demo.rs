@@ -12,11 +12,12 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     let mut visitor = Visitor::of(&demo);
     assert_eq!(visitor.open("/demo?key=a-guess").status, 403);
     assert_eq!(visitor.open(&link).header("location"), "/");
-    for path in ["/", "/hosts/add", "/settings/prices", "/settings/tokens"] {
+    for path in ["/", "/fleet", "/workloads", "/hosts/add", "/settings/prices", "/settings/tokens"]
+    {
         assert!(visitor.open(path).text.contains("Simulated data"), "{path}");
     }
     for story in gpuherd::demo::STORIES {
-        assert!(visitor.open(&format!("/?{}", story.query)).text.contains("east-h100-"));
+        assert!(visitor.open(story.link).text.contains("id=\"rows\""));
     }
 
     let get = |path: &str| demo.api.get(path).json();
@@ -24,7 +25,11 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     assert!((500.0..=504.0).contains(&number(&funnel["devices"]["total"])));
     assert!(number(&funnel["cost"]["idle"]) > 0.0);
     assert_eq!(get("/api/v1/fleet?by=cluster")["row_count"], 3);
-    assert_eq!(get("/api/v1/fleet?group=team")["row_count"], 6);
+    assert_eq!(
+        get("/api/v1/fleet?group=team")["rows"][5]["name"],
+        "vision",
+        "the last of six teams"
+    );
     let last_sample = || get("/api/v1/hosts?limit=1")["hosts"][0]["last_sample_at"].clone();
     let before = last_sample();
     eventually(last_sample, |now| *now != before);

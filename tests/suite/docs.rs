@@ -2,8 +2,18 @@
 
 use std::fs;
 
+use gpuherd::fleet::Measure;
 use gpuherd_protocol::{Aggregation, Metric, Scope};
 use gpuherd_tests::repository;
+
+const DERIVED: &str = "
+## Derived figures
+
+These are worked out when a query runs. Pages and the API take them wherever they take a metric.
+
+| Name | Unit | Meaning |
+|---|---|---|
+";
 
 fn row(metric: &Metric) -> String {
     let spec = metric.spec();
@@ -30,7 +40,12 @@ fn the_metrics_page_lists_the_catalogue() {
     let path = repository().join("docs/metrics.md");
     let page = fs::read_to_string(&path).unwrap();
     let (head, _) = page.split_once(RULE).unwrap();
-    let expected = format!("{head}{RULE}{}", String::from_iter(Metric::ALL.iter().map(row)));
+    let derived = Measure::all().skip(Metric::COUNT).map(|measure| {
+        format!("| `{}` | {} | {} |\n", measure.name(), measure.unit(), measure.meaning())
+    });
+    let (metrics, derived) =
+        (String::from_iter(Metric::ALL.iter().map(row)), String::from_iter(derived));
+    let expected = format!("{head}{RULE}{metrics}{DERIVED}{derived}");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &expected).unwrap();
     }

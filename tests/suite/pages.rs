@@ -25,8 +25,20 @@ fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
     admin.submit("/settings/prices", &[("model", H100), ("per_gpu_hour", "4.25")]);
     let page = admin.open("/").text;
     assert!(page.contains("$4.25") && !page.contains("built-in prices"));
-    assert!(admin.open("/?window=15m").text.contains("No GPU reported in this window"));
-    assert_eq!(admin.open("/?window=soon").status, 400);
+    assert!(admin.open("/?window=15m").text.contains("No GPU reported in this time frame"));
+    for (path, status, words) in [
+        ("/?window=soon", 400, "use 15m"),
+        ("/fleet?graph=speed", 400, "is not a metric"),
+        ("/fleet?group=rack", 400, "no host or workload has a tag"),
+        ("/fleet?from=2026-02-01T00:00:00Z&to=2026-01-01T00:00:00Z", 400, "make it earlier"),
+        ("/fleet?from=2001-01-01T00:00:00Z", 400, "shorten it"),
+        ("/fleet?cursor=stale", 400, "Cursor"),
+        ("/fleet?panel=host:sold", 200, "search for its name"),
+        ("/workloads/999", 404, "search for it"),
+    ] {
+        let reply = admin.open(path);
+        assert!(reply.status == status && reply.text.contains(words), "{path}: {reply:?}");
+    }
 }
 
 #[test]

@@ -74,7 +74,7 @@ impl Model {
     pub fn sample(
         &self,
         uuid: &str,
-        holders: Vec<Holder>,
+        mut holders: Vec<Holder>,
         load: Load,
         interval_seconds: u32,
         rng: &mut fastrand::Rng,
@@ -108,6 +108,7 @@ impl Model {
             (Metric::ThrottledBySettings, 0.0),
             (Metric::PcieRx, about(3e5 + 2.4e9 * busy)),
             (Metric::PcieTx, about(3e5 + 3e8 * busy)),
+            (Metric::XidErrors, 0.0),
             (Metric::EccCorrected, 0.0),
             (Metric::EccUncorrected, 0.0),
             (Metric::EccCorrectedLifetime, 0.0),
@@ -128,6 +129,14 @@ impl Model {
             estimated.extend(rough.map(|metric| metric.name().to_owned()));
         }
         let metrics = metrics.rounded();
+        for holder in &mut holders {
+            for metric in [Metric::GraphicsActivity, Metric::MemoryUsed] {
+                holder.metrics.set(
+                    metric,
+                    holder.share.zip(metrics.get(metric)).map(|(share, all)| share * all),
+                );
+            }
+        }
         DeviceSample {
             uuid: uuid.to_owned(),
             holders,

@@ -11,9 +11,11 @@ use tracing::{info, warn};
 
 pub use self::site::{STORIES, Story};
 use crate::accounts::OrganisationId;
+use crate::cost::carbon::{self, Factor};
 use crate::cost::prices::{self, NewPrice};
 use crate::error::Result;
 use crate::ingest;
+use crate::ownership::{self, NewRule, RuleKey};
 use crate::telemetry::{DAY, HOUR, Level, Store, Window, rebuild};
 
 const LIVE_SECONDS: i64 = 10;
@@ -30,6 +32,23 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
             let price = NewPrice { tags, per_gpu_hour, ..NewPrice::default() };
             prices::create(&store.pool, organisation, price, now).await?;
         }
+        for team in ["vision", "speech", "recsys"] {
+            let (value, team) = (format!("{team}-*"), team.to_owned());
+            ownership::create(
+                &store.pool,
+                organisation,
+                NewRule { key: RuleKey::Account, value, team, from: None },
+            )
+            .await?;
+        }
+        let lab = Factor {
+            id: None,
+            provider: None,
+            region: Some("dc-1".into()),
+            pue: 1.5,
+            grams_per_kwh: 350.0,
+        };
+        carbon::set(&store.pool, organisation, lab).await?;
     }
     let recent =
         Window { from: Level::Quarter.floor(now.timestamp() - HOUR), to: last_tick(store) };

@@ -2,44 +2,47 @@
 
 use std::collections::BTreeMap;
 
-use gpuherd_protocol::{Batch, Holder, Host, Sample, Tags, Workload};
+use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Metric, Sample, Tags, Workload, Xid};
 
 use super::hardware::{self, A100, H100, L40S, Load, Model};
 use super::jobs::{Habit, Job, mix};
 use crate::clock::from_unix;
 use crate::telemetry::{DAY, HOUR, Window};
 
-/// Something to find in the demo, and the filter that shows it.
+/// Something to find in the demo, and the page that shows it.
 pub struct Story {
     pub title: &'static str,
     pub text: &'static str,
-    pub query: &'static str,
+    pub link: &'static str,
 }
 
 pub const STORIES: [Story; 4] = [
     Story {
         title: "A forgotten notebook",
         text: "It holds eight H100s and has run nothing all week.",
-        query: "tag=service:jupyter&tag=cluster:east",
+        link: "/workloads?tag=service:jupyter&sort=idle_cost",
     },
     Story {
         title: "A starved data loader",
         text: "The CPUs are full while the GPUs wait for input.",
-        query: "tag=service:train-video",
+        link: "/fleet?by=host&tag=service:train-video&view=performance&graph=cpu_total_percent",
     },
     Story {
         title: "A hot host",
-        text: "east-h100-07 runs far hotter than the rest of its rack, and throttles.",
-        query: "tag=cluster:east&tag=rack:r2",
+        text: "east-h100-07 runs far hotter than its neighbours, throttles, and logs Xids.",
+        link: "/fleet?by=host&view=performance&graph=temperature_celsius&sort=temperature_celsius",
     },
     Story {
         title: "One team queues, another idles",
         text: "Jobs of llm wait for hours while the H100s of research stand free.",
-        query: "tag=cluster:east&tag=team:llm&tag=team:research",
+        link: "/fleet?tag=cluster:east&group=team&graph=usage_percent&sort=usage_percent",
     },
 ];
 
+const SLURM_JOB: &str = "slurm_job";
 const HOT_HOST: &str = "east-h100-07";
+/// One of its GPUs lags behind the rest of each job.
+const STRAGGLER: (&str, u16) = ("east-h100-03", 5);
 /// Down for three hours of every two days.
 const FLAKY_HOST: &str = "lab-l40s-26";
 
@@ -48,7 +51,7 @@ struct Cluster {
     model: &'static Model,
     gpus_per_host: u16,
     workload_kind: &'static str,
-    tags: [(&'static str, &'static str); 3],
+    tags: [(&'static str, &'static str); 5],
     /// So many hosts of this team, used this way.
     hosts: &'static [(usize, &'static str, Habit)],
 }
@@ -59,7 +62,13 @@ static CLUSTERS: [Cluster; 3] = [
         model: &H100,
         gpus_per_host: 8,
         workload_kind: "pod",
-        tags: [("cluster", "east"), ("provider", "aws"), ("region", "us-east-1")],
+        tags: [
+            ("cluster", "east"),
+            ("provider", "aws"),
+            ("region", "us-east-1"),
+            ("instance_type", "p5.48xlarge"),
+            ("env", "training"),
+        ],
         hosts: &[
             (15, "llm", Habit::Queueing),
             (3, "vision", Habit::Starved),
@@ -72,8 +81,14 @@ static CLUSTERS: [Cluster; 3] = [
         host_prefix: "west-a100",
         model: &A100,
         gpus_per_host: 8,
-        workload_kind: "slurm_job",
-        tags: [("cluster", "west"), ("provider", "gcp"), ("region", "us-west1")],
+        workload_kind: SLURM_JOB,
+        tags: [
+            ("cluster", "west"),
+            ("provider", "gcp"),
+            ("region", "us-west1"),
+            ("instance_type", "a2-ultragpu-8g"),
+            ("env", "training"),
+        ],
         hosts: &[
             (6, "vision", Habit::Training),
             (7, "speech", Habit::Training),
@@ -85,7 +100,13 @@ static CLUSTERS: [Cluster; 3] = [
         model: &L40S,
         gpus_per_host: 4,
         workload_kind: "container",
-        tags: [("cluster", "lab"), ("provider", "on-premises"), ("data_center", "dc-1")],
+        tags: [
+            ("cluster", "lab"),
+            ("provider", "on-premises"),
+            ("data_center", "dc-1"),
+            ("instance_type", "2U, four cards"),
+            ("env", "production"),
+        ],
         hosts: &[
             (18, "inference", Habit::Serving),
             (6, "research", Habit::Notebooks),
@@ -121,11 +142,15 @@ impl SimulatedHost {
     /// The window's edges must be multiples of the interval.
     pub fn batch(&self, window: Window, interval_seconds: i64) -> Batch {
         let rack = format!("r{}", self.rack);
-        let own = [("team", self.team), ("rack", &rack)];
+        // The Slurm cluster is shared, so its jobs get their teams from the rules.
+        let owned = self.cluster.workload_kind != SLURM_JOB;
+        let own = [("rack", &*rack)].into_iter().chain(owned.then_some(("team", self.team)));
         let host = Host {
             id: format!("simulated-{}", self.name),
             name: self.name.clone(),
             tags: tags(self.cluster.tags.into_iter().chain(own)),
+            driver_version: Some("580.95.05".into()),
+            agent_version: Some(env!("CARGO_PKG_VERSION").into()),
             ..Host::default()
         };
         let device = |index| {
@@ -167,10 +192,19 @@ impl SimulatedHost {
                 holders.push(Holder { workload: workload.id.clone(), share, ..Holder::default() });
             }
             let load = job.map(|job| job.load).unwrap_or_default();
-            let load = Load { badly_cooled: self.name == HOT_HOST, ..load };
+            let pace = if (&*self.name, device.index) == STRAGGLER { 0.55 } else { 1.0 };
+            let load = Load {
+                badly_cooled: self.name == HOT_HOST,
+                sm_share: load.sm_share * pace,
+                ..load
+            };
             busy += load.busy / batch.devices.len() as f64;
             let model = self.cluster.model;
-            devices.push(model.sample(&device.uuid, holders, load, interval_seconds, &mut rng));
+            let mut sample = model.sample(&device.uuid, holders, load, interval_seconds, &mut rng);
+            if load.badly_cooled && device.index == 2 {
+                add_faults(&mut sample, time, interval_seconds);
+            }
+            devices.push(sample);
         }
         let cpu = if self.habit == Habit::Starved { 0.99 } else { 0.02 + 0.35 * busy };
         let metrics = hardware::host_readings(cpu, &mut rng);
@@ -179,14 +213,38 @@ impl SimulatedHost {
 
     fn workload(&self, job: &Job, number: u64) -> Workload {
         let user = format!("{}-{}", self.team, 1 + job.number % 5);
-        let mut tags = tags([("team", self.team), ("service", job.name), ("user", &user)]);
+        let (kind, account) = (self.cluster.workload_kind, format!("{}-projects", self.team));
+        let owner = match kind {
+            SLURM_JOB => vec![("account", &*account)],
+            "pod" => vec![("team", self.team), ("namespace", self.team)],
+            _ => vec![("team", self.team)],
+        };
+        let mut tags = tags(owner.into_iter().chain([("service", job.name), ("user", &user)]));
         tags.extend(job.queued_hours.map(|hours| ("queued_hours".into(), hours.to_string())));
         Workload {
-            id: format!("{number:016x}"),
-            kind: self.cluster.workload_kind.to_owned(),
+            id: if kind == SLURM_JOB {
+                (number >> 34).to_string()
+            } else {
+                format!("{number:016x}")
+            },
+            kind: kind.to_owned(),
             name: format!("{}-{:04x}", job.name, number as u16),
             tags,
         }
+    }
+}
+
+/// A contained memory error every five hours.
+fn add_faults(sample: &mut DeviceSample, time: i64, interval_seconds: u32) {
+    let last = time - time % (5 * HOUR);
+    if last > time - i64::from(interval_seconds) {
+        sample.xids.push(Xid {
+            time: from_unix(last),
+            code: 94,
+            message: "Contained ECC error (simulated)".into(),
+        });
+        sample.metrics.set(Metric::XidErrors, 1.0);
+        sample.metrics.set(Metric::EccUncorrected, 1.0);
     }
 }
 
@@ -196,8 +254,6 @@ fn tags<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Tags {
 
 #[cfg(test)]
 mod tests {
-    use gpuherd_protocol::Metric;
-
     use super::*;
 
     const WEEK: Window = Window { from: 1_797_984_000, to: 1_797_984_000 + 7 * DAY };

@@ -130,6 +130,7 @@ impl NamedGroup {
     pub fn name(&self) -> Option<&str> {
         match &self.key {
             GroupKey::Host(_) => Some(&self.device.host.name),
+            GroupKey::Gpu(_) => Some(&self.device.entry.uuid),
             GroupKey::Text(text) => text.as_deref(),
             GroupKey::Workload(_) | GroupKey::Rest => None,
         }

@@ -1,7 +1,6 @@
 //! What the ids in a query's rollups mean. Each gets a small number, its slot, so that the work for
 //! each cell is a look into an array.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -12,7 +11,7 @@ use super::filter::Names;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::telemetry::hosts::{self, HostBrief};
-use crate::telemetry::{Column, DeviceEntry, Rollup, Store};
+use crate::telemetry::{Column, DeviceEntry, Digest, Rollup, Store};
 
 pub struct Known {
     pub devices: Vec<KnownDevice>,
@@ -21,7 +20,7 @@ pub struct Known {
     device_slots: FxHashMap<i64, u32>,
     owner_slots: FxHashMap<i64, u32>,
     hosts: FxHashMap<i64, Arc<HostBrief>>,
-    gpus: HashMap<String, u32>,
+    gpus: FxHashMap<Digest, u32>,
 }
 
 #[derive(Clone)]
@@ -55,7 +54,7 @@ impl Known {
             device_slots: FxHashMap::default(),
             owner_slots: FxHashMap::from_iter([(0, 0)]),
             hosts: FxHashMap::default(),
-            gpus: HashMap::new(),
+            gpus: FxHashMap::default(),
         }
     }
 
@@ -98,10 +97,11 @@ impl Known {
             let briefs = hosts::briefs(store, organisation, &new_hosts).await?;
             self.hosts.extend(briefs.into_iter().map(|host| (host.number, Arc::new(host))));
         }
+        self.devices.reserve(entries.len());
         for (id, entry) in entries {
             let slot = self.devices.len() as u32;
             let host = Arc::clone(self.hosts.get(&entry.host_id).context("a device has no host")?);
-            let gpu = *self.gpus.entry(entry.uuid.clone()).or_insert(slot);
+            let gpu = *self.gpus.entry(entry.gpu).or_insert(slot);
             self.device_slots.insert(id, slot);
             self.devices.push(KnownDevice { entry, host, gpu });
         }
@@ -118,14 +118,13 @@ fn slots(known: &FxHashMap<i64, u32>, ids: &Column, cells: usize) -> Result<Vec<
     if ids.is_zero() {
         return Ok(Vec::new());
     }
-    let mut unknown = Vec::new();
-    let slot = |cell| {
-        known.get(&ids.id_at(cell)).copied().unwrap_or_else(|| {
-            unknown.push(ids.id_at(cell));
-            0
-        })
-    };
-    let slots = (0..cells).map(slot).collect();
+    let (mut unknown, mut slots) = (Vec::new(), vec![0; cells]);
+    for (cell, slot) in slots.iter_mut().enumerate() {
+        match known.get(&ids.id_at(cell)) {
+            Some(&found) => *slot = found,
+            None => unknown.push(ids.id_at(cell)),
+        }
+    }
     unknown.sort_unstable();
     unknown.dedup();
     if unknown.is_empty() { Ok(slots) } else { Err(unknown) }

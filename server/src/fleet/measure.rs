@@ -5,6 +5,7 @@ use gpuherd_protocol::Metric::{self, EccCorrected, EccUncorrected, Energy, Memor
 use gpuherd_protocol::Metric::{PcieRx, PcieTx, Power, SmActivity, WorkloadSmActivity};
 use gpuherd_protocol::{Aggregation, Scope};
 
+use super::tally::Detail;
 use super::totals::{ACTIVE, IDLE, Totals, UNALLOCATED, UNKNOWN};
 use crate::error::{Error, Result};
 
@@ -195,8 +196,10 @@ impl Measure {
         self.describe(of_metric, |spec| spec.kind == Kind::Amount)
     }
 
-    pub(super) fn counts_gpus(self) -> bool {
-        self.describe(|_| false, |spec| spec.kind == Kind::Count)
+    pub(super) fn detail(self) -> Detail {
+        let of_derived =
+            |spec: &Spec| if spec.kind == Kind::Count { Detail::Gpus } else { Detail::Devices };
+        self.describe(|_| Detail::Metrics, of_derived)
     }
 
     pub(super) fn needs(self) -> &'static [Metric] {

@@ -22,12 +22,12 @@ mod unreported;
 mod workloads;
 
 pub use self::answer::Answer;
-pub use self::facets::{Facet, FacetValue, QUICK_FILTERS, tag_keys};
+pub use self::facets::{Facet, QUICK_FILTERS, tag_keys};
 pub use self::figures::{
     Cost, Devices, Figures, Funnel, GpuHours, Row, RowHost, Table, Unreported,
 };
 pub use self::filter::Filter;
-pub use self::map::{Map, MapCell, MapHost};
+pub use self::map::{Map, MapCell};
 pub use self::measure::{Derived, Measure, Value};
 pub use self::preview::Preview;
 pub use self::query::{Grouping, Order, Page, Question, window};

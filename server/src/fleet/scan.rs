@@ -1,7 +1,7 @@
 //! Runs questions: reads the window's rollups once, for however many are asked.
 
 use futures_util::TryStreamExt;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Mutex, MutexGuard, SemaphorePermit};
 
 use super::answer::Answer;
 use super::facets::is_standard_key;
@@ -10,7 +10,7 @@ use super::known::{Cells, Known};
 use super::measure::metrics_for;
 use super::query::{Grouping, Question};
 use super::sieve::{Books, Sieve, needs_owners};
-use super::tally::Tally;
+use super::tally::{Detail, Tally};
 use crate::accounts::OrganisationId;
 use crate::cost::carbon::{self, CarbonBook};
 use crate::cost::{PriceBook, prices};
@@ -30,6 +30,8 @@ pub struct Fleet<'a> {
     pub(super) store: &'a Store,
     pub(super) organisation: OrganisationId,
     pub(super) books: Books,
+    /// Learnt by the first scan, and kept for those after it.
+    pub(super) known: Mutex<Known>,
     _slot: SemaphorePermit<'static>,
 }
 
@@ -42,7 +44,7 @@ impl<'a> Fleet<'a> {
             ownership::book(&store.pool, organisation).await?,
             CarbonBook::new(carbon::list(&store.pool, organisation).await?),
         );
-        Ok(Self { store, organisation, books, _slot: slot })
+        Ok(Self { store, organisation, books, known: Mutex::new(Known::new()), _slot: slot })
     }
 
     pub async fn answer(&self, window: Window, question: Question) -> Result<Answer> {
@@ -54,7 +56,7 @@ impl<'a> Fleet<'a> {
         let plan = self.plan(window, &questions).await?;
         let mut tallies = Vec::from_iter(questions.iter().map(|question| {
             let sieve = Sieve::new(&question.filter, &question.grouping, &self.books);
-            Tally::new(sieve, metrics_for(&question.measures), true)
+            Tally::new(sieve, metrics_for(&question.measures), Detail::Gpus)
         }));
         let add = |known: &Known, cells: &Cells| {
             tallies.iter_mut().try_for_each(|tally| tally.add(known, cells))
@@ -69,7 +71,7 @@ impl<'a> Fleet<'a> {
     /// The least that must be read to answer these.
     pub(super) async fn plan(&self, window: Window, questions: &[Question]) -> Result<Plan> {
         let mut blocks = Some(Vec::new());
-        let mut wanted = Wanted::default();
+        let mut wanted = Wanted { states: true, ..Wanted::default() };
         for Question { filter, grouping, .. } in questions {
             self.check_keys(filter, grouping).await?;
             wanted.owners |= needs_owners(filter, grouping);
@@ -87,8 +89,8 @@ impl<'a> Fleet<'a> {
         &self,
         plan: &Plan,
         mut add: impl FnMut(&Known, &Cells) -> Result<()>,
-    ) -> Result<Known> {
-        let mut known = Known::new();
+    ) -> Result<MutexGuard<'_, Known>> {
+        let mut known = self.known.lock().await;
         let mut scan = Scan::begin(self.store, self.organisation, plan).await?;
         while let Some(mut rows) = scan.next_rows() {
             while let Some(row) = rows.try_next().await? {

@@ -11,7 +11,7 @@ use super::measure::{Measure, Value};
 use super::query::{Grouping, Order, Question};
 use super::scan::Fleet;
 use super::sieve::{GroupKey, Sieve};
-use super::tally::Tally;
+use super::tally::{Detail, Tally};
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::telemetry::{DAY, HOUR, HostPlace, Level, Window, hosts, log, workloads};
@@ -103,10 +103,12 @@ impl Fleet<'_> {
             true => Vec::new(),
             false => workloads::entries(self.store, self.organisation, &numbers).await?,
         };
+        let one_host = groups.windows(2).all(|two| two[0].device.host.id == two[1].device.host.id);
         let line = |group: &&NamedGroup| {
             let name = group.name().map(str::to_owned).or(number(group).map(|n| n.to_string()));
             let workload = entries.iter().find(|entry| Some(entry.number) == number(group));
             let label = match grouping {
+                Grouping::Device if one_host => format!("GPU {}", group.device.entry.index),
                 Grouping::Device => {
                     format!("{} GPU {}", group.device.host.name, group.device.entry.index)
                 }
@@ -130,15 +132,17 @@ impl Fleet<'_> {
         let mut plan = self.plan(window, std::slice::from_ref(&question)).await?;
         let mut sieve = Sieve::new(filter, grouping, &self.books);
         sieve.limit_to(keys)?;
-        let count_gpus = measures.iter().any(|measure| measure.counts_gpus());
-        let tally = Tally::new(sieve, plan.wanted.metrics.clone(), count_gpus);
+        let detail =
+            measures.iter().map(|measure| measure.detail()).max().unwrap_or(Detail::Metrics);
+        plan.wanted.states = detail > Detail::Metrics;
+        let tally = Tally::new(sieve, plan.wanted.metrics.clone(), detail);
         let graphs = measures.iter().map(|&measure| Graph::new(measure, lines.clone())).collect();
         let (from, to) = (from_unix(window.from), from_unix(window.to));
         let series = Series { from, to, step_seconds: None, times: Vec::new(), graphs };
         let mut plot = Plot { tally, measures, series, drawn_to: window.from };
 
         if let Some(host) = self.host_with_samples(window, filter).await? {
-            let mut known = Known::new();
+            let mut known = self.known.lock().await;
             for (span, rollup) in log::singles(self.store, self.organisation, host, window).await? {
                 if span.from > plot.drawn_to {
                     plot.end_point(&known, span.from, None)?;

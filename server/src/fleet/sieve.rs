@@ -1,8 +1,7 @@
 //! Keeps the cells that pass a filter, and says which group each belongs to. Tags are judged once
 //! for each device and each owner, and again only when a price or a team rule starts.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use gpuherd_protocol::Tags;
 use rustc_hash::FxHashMap;
 
@@ -41,7 +40,9 @@ pub enum GroupKey {
     Host(i64),
     /// Zero is nobody.
     Workload(i64),
-    /// A UUID, or a tag's value.
+    /// As [`KnownDevice::gpu`].
+    Gpu(u32),
+    /// A tag's value.
     Text(Option<String>),
     /// Everything that is not one of a graph's own lines.
     Rest,
@@ -100,7 +101,7 @@ impl<'a> Sieve<'a> {
             owners: Vec::new(),
             by_tag_set: FxHashMap::default(),
             keys: Vec::new(),
-            numbers: HashMap::new(),
+            numbers: HashMap::default(),
             rest: None,
         }
     }
@@ -121,12 +122,26 @@ impl<'a> Sieve<'a> {
     pub fn sift(&mut self, known: &Known, cells: &Cells, kept: &mut Vec<Kept>) -> Result<()> {
         self.catch_up(known, cells.bucket)?;
         kept.clear();
+        let passes = |view: &DeviceView| view.verdict.passes_with(Verdict::default());
         let by_workload = *self.grouping == Grouping::Workload;
-        for (cell, &device) in cells.devices.iter().enumerate() {
+        let cells_devices = (0..).zip(cells.devices.iter().copied());
+        if self.owners.is_empty() && !by_workload && self.filter.workloads.is_none() {
+            let views =
+                cells_devices.map(|(cell, device)| (cell, device, &self.devices[device as usize]));
+            let passing = views.filter(|(.., view)| passes(view));
+            kept.extend(passing.map(|(cell, device, view)| Kept {
+                cell,
+                device,
+                group: view.group,
+            }));
+            return Ok(());
+        }
+        for (cell, device) in cells_devices {
             let view = &self.devices[device as usize];
-            let owner = cells.owners.get(cell).and_then(|&slot| self.owners.get(slot as usize));
+            let owner =
+                cells.owners.get(cell as usize).and_then(|&slot| self.owners.get(slot as usize));
             let owner = owner.map_or_else(OwnerView::default, |v| v[usize::from(view.has_team)]);
-            let workload = cells.rollup.workloads.id_at(cell);
+            let workload = cells.rollup.workloads.id_at(cell as usize);
             if !view.verdict.passes_with(owner.verdict)
                 || self.filter.workloads.as_ref().is_some_and(|only| !only.contains(&workload))
             {
@@ -136,7 +151,7 @@ impl<'a> Sieve<'a> {
                 true => self.group(GroupKey::Workload(workload))?,
                 false => owner.group.unwrap_or(view.group),
             };
-            kept.push(Kept { cell: cell as u32, device, group });
+            kept.push(Kept { cell, device, group });
         }
         Ok(())
     }
@@ -176,7 +191,7 @@ impl<'a> Sieve<'a> {
         view.terms.personal = host.personal;
         view.group = match self.grouping {
             Grouping::Host => self.group(GroupKey::Host(host.number))?,
-            Grouping::Device => self.group(GroupKey::Text(Some(entry.uuid.clone())))?,
+            Grouping::Device => self.group(GroupKey::Gpu(device.gpu))?,
             _ => view.group,
         };
         Ok(view)

@@ -16,7 +16,19 @@ const SPARE_LEAVES: usize = 50_000;
 const MOST_PAIRS: usize = 3_600_000;
 const NO_LEAF: (u32, u32) = (u32::MAX, 0);
 
+/// How much of a tally will be read. Each costs more than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Only stored metrics, so a group's devices can share one leaf.
+    Metrics,
+    /// Also what depends on states, prices and sizes.
+    Devices,
+    /// Also how many distinct GPUs there were.
+    Gpus,
+}
+
 pub struct Tally<'a> {
+    detail: Detail,
     pub sieve: Sieve<'a>,
     metrics: Vec<Metric>,
     kept: Vec<Kept>,
@@ -54,8 +66,9 @@ struct LeafReading {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, count_gpus: bool) -> Self {
+    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, detail: Detail) -> Self {
         Self {
+            detail,
             sieve,
             readings: vec![Vec::new(); metrics.len()],
             metrics,
@@ -63,7 +76,7 @@ impl<'a> Tally<'a> {
             leaves: Vec::new(),
             leaf_numbers: FxHashMap::default(),
             last_leaves: Vec::new(),
-            marks: count_gpus.then(FxHashMap::default),
+            marks: (detail == Detail::Gpus).then(FxHashMap::default),
             groups: Vec::new(),
         }
     }
@@ -84,7 +97,8 @@ impl<'a> Tally<'a> {
         for Kept { cell, device, group } in &mut self.kept {
             let last = &mut self.last_leaves[*device as usize];
             if last.0 != *group {
-                let leaf = self.leaf_numbers.entry((*device, *group)).or_insert_with(|| {
+                let apart = if self.detail == Detail::Metrics { 0 } else { *device };
+                let leaf = self.leaf_numbers.entry((apart, *group)).or_insert_with(|| {
                     let (device, group, time) = (*device, *group, Time::default());
                     self.leaves.push(Leaf { device, group, newest_bucket: 0, time });
                     self.leaves.len() as u32 - 1
@@ -137,7 +151,7 @@ impl<'a> Tally<'a> {
         for (at, leaf) in self.leaves.iter_mut().enumerate() {
             let (time, newest) =
                 (std::mem::take(&mut leaf.time), (leaf.newest_bucket, leaf.device));
-            if time.total() == 0 {
+            if time.total == 0 {
                 continue;
             }
             let device = &known.devices[leaf.device as usize];
@@ -153,7 +167,7 @@ impl<'a> Tally<'a> {
                 let LeafReading { value, missing, estimated } = std::mem::take(&mut readings[at]);
                 Measured {
                     value,
-                    present: time.total().saturating_sub(missing),
+                    present: time.total.saturating_sub(missing),
                     estimated: estimated > 0,
                 }
             });
@@ -178,7 +192,7 @@ fn add_readings(readings: &mut [LeafReading], kept: &[Kept], rollup: &Rollup, me
         kept.iter().for_each(|kept| add(&mut readings[kept.group as usize], kept.cell as usize));
     }
     let Some(columns) = rollup.metrics.iter().find(|columns| columns.metric == metric) else {
-        return each(readings, kept, |leaf, cell| leaf.missing += rollup.time.at(cell).total());
+        return each(readings, kept, |leaf, cell| leaf.missing += rollup.time.total.at(cell));
     };
     let value = |cell| columns.value.at(cell) as f64;
     if metric.spec().aggregation == Aggregation::Max {

@@ -78,11 +78,11 @@ pub struct GpuMark(i64);
 
 impl GpuMark {
     pub fn of(time: &Time) -> Self {
-        let margin = time.effective.cast_signed() - (time.total() * (SM_STEPS / 2)).cast_signed();
+        let margin = time.effective.cast_signed() - (time.total * (SM_STEPS / 2)).cast_signed();
         Self(
             margin << 2
-                | i64::from(time.total() > time.unallocated) << 1
-                | i64::from(time.active > 0),
+                | i64::from(time.total > time.unallocated) << 1
+                | i64::from(time.active() > 0),
         )
     }
 
@@ -132,7 +132,7 @@ impl Totals {
 
     pub fn add_time(&mut self, time: &Time, terms: &Terms) {
         let micros = u128::from(terms.rate.map_or(0, |rate| rate.micros_per_gpu_hour));
-        let weights = [time.active, time.idle, time.unknown, time.unallocated];
+        let weights = [time.active(), time.idle, time.unknown, time.unallocated];
         for (state, weight) in weights.into_iter().enumerate() {
             self.weights[state] += weight;
             self.costs[state] += u128::from(weight) * micros;
@@ -143,8 +143,8 @@ impl Totals {
         self.effective += u128::from(time.effective);
         self.effective_estimated |= time.estimated > 0;
         match terms.rate {
-            None => self.unpriced += time.total(),
-            Some(rate) if rate.estimated => self.estimated_price += time.total(),
+            None => self.unpriced += time.total,
+            Some(rate) if rate.estimated => self.estimated_price += time.total,
             Some(_) => {}
         }
     }

@@ -45,7 +45,7 @@ fn price(silences: &[Silence], known: &Known, filter: &Filter, books: &Books) ->
                     hosts.insert(host_id);
                     let unknown = pair[1].abs_diff(start) * u64::from(WHOLE);
                     let terms = Terms { rate: books.prices.rate(tags, start), ..Terms::default() };
-                    totals.add_time(&Time { unknown, ..Time::default() }, &terms);
+                    totals.add_time(&Time { total: unknown, unknown, ..Time::default() }, &terms);
                 }
             }
         }

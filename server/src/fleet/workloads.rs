@@ -25,7 +25,9 @@ const MOST_RANKED: usize = 1_800_000;
 /// The newest, of those that a search finds.
 const MOST_FOUND: usize = 10_000;
 
-const MEASURES: [Measure; 7] = [
+const MEASURES: [Measure; 9] = [
+    Measure::Derived(Derived::TotalDevices),
+    Measure::Derived(Derived::GpuHours),
     Measure::Metric(Metric::WorkloadSmActivity),
     Measure::Metric(Metric::WorkloadMemory),
     Measure::Metric(Metric::WorkloadPeakMemory),
@@ -159,7 +161,7 @@ impl Fleet<'_> {
                 );
                 let rate = sieve.devices[kept.device as usize].terms.rate;
                 let price = rate.map_or(0.0, |rate| rate.micros_per_gpu_hour as f64);
-                let (total, idle) = (time.total() as f64, time.idle as f64);
+                let (total, idle) = (time.total as f64, time.idle as f64);
                 let [first, second] = scores.entry(number).or_default();
                 (*first, *second) = match query.order {
                     WorkloadOrder::Recent => (cells.bucket as f64, 0.0),
@@ -176,7 +178,7 @@ impl Fleet<'_> {
                 ))),
             }
         };
-        self.scan(&plan, add).await?;
+        drop(self.scan(&plan, add).await?);
         scores.remove(&0);
         let is_share = query.order == WorkloadOrder::IdleShare;
         // Scores are never negative, so their bits sort as they do.

@@ -1,11 +1,12 @@
 //! Small numbers for hosts, devices, tag sets and workloads, so that samples and rollups need not
 //! repeat them. An id never changes its meaning, which makes both directions safe to cache.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
+use foldhash::HashMap;
 use gpuherd_protocol::Tags;
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
@@ -21,7 +22,7 @@ const HOSTS_PER_BLOCK: i64 = 256;
 /// For each cache. Room for 100,000 GPUs and their jobs; past it a cache starts afresh.
 const CACHED_ENTRIES: usize = 400_000;
 
-type Digest = [u8; 16];
+pub type Digest = [u8; 16];
 
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
 pub struct HostPlace {
@@ -60,6 +61,8 @@ pub struct DeviceEntry {
     pub id: i64,
     pub host_id: i64,
     pub uuid: String,
+    /// Stands for the UUID, and is quicker to compare.
+    pub gpu: Digest,
     pub index: i32,
     pub memory_total_bytes: Option<i64>,
     pub core_count: Option<i64>,
@@ -185,7 +188,7 @@ impl Dictionary {
         identity: impl Fn(&'e T) -> I,
     ) -> Result<Vec<i64>> {
         let mut digests = Vec::with_capacity(entries.len());
-        let mut ids = HashMap::new();
+        let mut ids = HashMap::default();
         // Sorted, so that two batches lock rows in the same order.
         let mut new = BTreeMap::new();
         for entry in entries {
@@ -242,7 +245,8 @@ impl Dictionary {
         let (mut found, missing) = self.devices.split(organisation, ids);
         if !missing.is_empty() {
             let rows: Vec<DeviceEntry> = sqlx::query_as(
-                "SELECT id, host_id, tag_set_id, uuid, index, memory_total_bytes, core_count
+                "SELECT id, host_id, tag_set_id, uuid, index, memory_total_bytes, core_count,
+                        substring(sha256(convert_to(uuid, 'UTF8')) FOR 16) AS gpu
                  FROM devices WHERE organisation_id = $1 AND id = ANY($2)",
             )
             .bind(organisation)

@@ -38,6 +38,18 @@ pub enum Life {
     Personal,
 }
 
+impl Life {
+    pub const ALL: [Self; 3] = [Self::Permanent, Self::Ephemeral, Self::Personal];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Permanent => "permanent",
+            Self::Ephemeral => "ephemeral",
+            Self::Personal => "personal",
+        }
+    }
+}
+
 /// A host as its newest sample described it.
 #[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct HostStatus {
@@ -227,6 +239,9 @@ pub async fn silences(
                   THEN lower(gap) - $5 + $6 END)) AS silence (since, until)
          WHERE organisation_id = $1 AND NOT isempty(reported)
            AND life IS DISTINCT FROM 'personal'
+           -- Most hosts reported throughout, which is quick to see.
+           AND NOT reported @> int8range(least(greatest($2, lower(reported)), $3, $4),
+                                         least($3 + $5, $4 + 1))
            AND NOT int8range(since, upper(gap)) @> ANY(gone_after)
            AND until - since >= greatest(3 * interval_seconds, $5)
            AND since < $3 AND until > $2",

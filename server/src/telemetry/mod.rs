@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use sqlx::PgPool;
 
-pub use self::dictionary::{DeviceEntry, Dictionary, HostPlace, NewDevice, NewWorkload};
+pub use self::dictionary::{DeviceEntry, Dictionary, Digest, HostPlace, NewDevice, NewWorkload};
 pub use self::level::{DAY, HOUR, Level, Window};
 pub use self::packing::{PackedRollup, Wanted};
 pub use self::retention::Retention;

@@ -20,6 +20,8 @@ pub struct PackedRollup {
 /// Decoding is most of a query's work, so columns that are not wanted are left as zeros.
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
+    /// Without them, all of the time reads as active.
+    pub states: bool,
     pub owners: bool,
     pub workloads: bool,
     pub metrics: Vec<Metric>,
@@ -27,7 +29,7 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn everything() -> Self {
-        Self { owners: true, workloads: true, metrics: Metric::ALL.to_vec() }
+        Self { states: true, owners: true, workloads: true, metrics: Metric::ALL.to_vec() }
     }
 }
 
@@ -67,9 +69,13 @@ impl PackedRollup {
         let Some((&VERSION, core)) = self.core.split_first() else {
             bail!("a rollup is not in format {VERSION}; a newer gpuherd may have written it");
         };
-        let (cells, [devices, owners, workloads], time): Core<&[u8]> = postcard::from_bytes(core)?;
+        let (cells, [devices, owners, workloads], mut time): Core<&[u8]> =
+            postcard::from_bytes(core)?;
         let cells = cells as usize;
         let column = |stream: Stream<&[u8]>| stream.unpack(cells);
+        if !wanted.states {
+            time[1..].fill_with(|| Stream::Constant(0));
+        }
         let mut metrics = Vec::new();
         for (id, bytes) in &self.metrics {
             let Some(metric) = (*id).try_into().ok().and_then(Metric::from_id) else { continue };

@@ -22,7 +22,8 @@ struct Key {
 /// Weight in each state. `T` is a number for one cell, and a column for a whole rollup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time<T = u64> {
-    pub active: T,
+    /// What the next three leave of it is active. A graph of a metric needs only this.
+    pub total: T,
     pub idle: T,
     pub unknown: T,
     pub unallocated: T,
@@ -79,23 +80,25 @@ struct MetricSums {
 
 impl<T> Time<T> {
     pub fn fields(&self) -> [&T; 6] {
-        let Self { active, idle, unknown, unallocated, effective, estimated } = self;
-        [active, idle, unknown, unallocated, effective, estimated]
+        let Self { total, idle, unknown, unallocated, effective, estimated } = self;
+        [total, idle, unknown, unallocated, effective, estimated]
     }
 
     pub fn from_fields(fields: [T; 6]) -> Self {
-        let [active, idle, unknown, unallocated, effective, estimated] = fields;
-        Self { active, idle, unknown, unallocated, effective, estimated }
+        let [total, idle, unknown, unallocated, effective, estimated] = fields;
+        Self { total, idle, unknown, unallocated, effective, estimated }
     }
 }
 
 impl Time {
-    pub fn total(&self) -> u64 {
-        self.active + self.idle + self.unknown + self.unallocated
+    #[inline]
+    pub fn active(&self) -> u64 {
+        self.total - self.idle - self.unknown - self.unallocated
     }
 
+    #[inline]
     pub fn add(&mut self, other: &Self) {
-        self.active += other.active;
+        self.total += other.total;
         self.idle += other.idle;
         self.unknown += other.unknown;
         self.unallocated += other.unallocated;
@@ -108,7 +111,7 @@ impl Time<Column> {
     #[inline]
     pub fn at(&self, cell: usize) -> Time {
         Time {
-            active: self.active.at(cell),
+            total: self.total.at(cell),
             idle: self.idle.at(cell),
             unknown: self.unknown.at(cell),
             unallocated: self.unallocated.at(cell),
@@ -165,10 +168,10 @@ impl RollupBuilder {
                     sums.present += weight;
                     sums.estimated += if reading.estimated() { weight } else { 0 };
                 }
+                cell.time.total += weight;
                 match part.state {
                     State::Active => {
                         let (steps, estimated) = sm_activity(sample.readings(device, part));
-                        cell.time.active += weight;
                         cell.time.effective += weight * u64::from(steps);
                         cell.time.estimated += if estimated { weight } else { 0 };
                     }
@@ -192,7 +195,7 @@ impl RollupBuilder {
                     Aggregation::Max => sums.value.max(columns.value.at(at)),
                     _ => sums.value + columns.value.at(at),
                 };
-                sums.present += time.total().saturating_sub(columns.missing.at(at));
+                sums.present += time.total.saturating_sub(columns.missing.at(at));
                 sums.estimated += columns.estimated.at(at);
             }
         }
@@ -204,7 +207,7 @@ impl RollupBuilder {
         let ids = |id: fn(&Key) -> i64| order.iter().map(|(key, _)| id(key) as u64).collect();
         let cells = || order.iter().map(|&(_, place)| &self.cells[place]);
         let columns = |&metric: &Metric| {
-            let sums = || cells().map(|cell| (cell.metrics[metric as usize], cell.time.total()));
+            let sums = || cells().map(|cell| (cell.metrics[metric as usize], cell.time.total));
             sums().any(|(sums, _)| sums.present > 0).then(|| MetricColumns {
                 metric,
                 value: sums().map(|(sums, _)| sums.value).collect(),

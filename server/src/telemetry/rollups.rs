@@ -1,13 +1,21 @@
 //! The `rollups` table.
 
+use std::sync::Arc;
+
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use sqlx::{PgConnection, Postgres, Transaction};
+use tokio::task::spawn_blocking;
 
 use super::cover::{self, Span};
 use super::{Level, PackedRollup, Rollup, Store, Wanted, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
+
+const ROWS_DECODED_AHEAD: usize = 3;
+
+/// The bucket, the core, and each wanted metric if the row has it.
+type StoredRow = (i64, Vec<u8>, Vec<Option<Vec<u8>>>);
 
 /// Names one row.
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
@@ -51,10 +59,10 @@ pub(super) fn read<'a>(
     organisation: OrganisationId,
     span: Span,
     blocks: Option<Vec<i32>>,
-    wanted: &'a Wanted,
+    wanted: &Wanted,
 ) -> impl Stream<Item = Result<(i64, Rollup)>> + use<'a> {
     let ids: Vec<i32> = wanted.metrics.iter().map(|metric| metric.spec().id.into()).collect();
-    let rows = sqlx::query_as::<_, (i64, Vec<u8>, Vec<Option<Vec<u8>>>)>(
+    let rows = sqlx::query_as::<_, StoredRow>(
         "SELECT bucket, core, ARRAY(
              SELECT substring(metrics FROM metric_offsets[at] + 1
                                       FOR metric_offsets[at + 1] - metric_offsets[at])
@@ -73,11 +81,18 @@ pub(super) fn read<'a>(
     .bind(blocks)
     .bind(ids.clone())
     .fetch(db);
-    rows.map(move |row| {
-        let (bucket, core, columns) = row?;
-        let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
-        Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack(wanted)?))
-    })
+    // Decoding is about half of a query, and on another thread it overlaps the adding.
+    let wanted = Arc::new(wanted.clone());
+    let decode = move |row: sqlx::Result<StoredRow>| {
+        let (ids, wanted) = (ids.clone(), Arc::clone(&wanted));
+        let decoding = spawn_blocking(move || -> Result<_> {
+            let (bucket, core, columns) = row?;
+            let metrics = ids.into_iter().zip(columns).filter_map(|(id, bytes)| Some((id, bytes?)));
+            Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack(&wanted)?))
+        });
+        async { decoding.await? }
+    };
+    rows.map(decode).buffered(ROWS_DECODED_AHEAD)
 }
 
 /// Which rows to read.

@@ -34,6 +34,14 @@ pub async fn exists(
     Ok(query.bind(organisation).bind(key).bind(value).fetch_one(&store.pool).await?)
 }
 
+/// Whether the key has had more than one value.
+pub async fn varies(store: &Store, organisation: OrganisationId, key: &str) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM tags WHERE organisation_id = $1 AND key = $2 OFFSET 1)",
+    );
+    Ok(query.bind(organisation).bind(key).fetch_one(&store.pool).await?)
+}
+
 /// Host names, `key:value` tags and UUIDs with the text in them, in any case.
 pub async fn suggest(
     store: &Store,

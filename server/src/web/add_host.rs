@@ -13,6 +13,8 @@ use crate::app::{App, Site};
 use crate::error::{Error, Result};
 use crate::telemetry::hosts::{self, Which};
 
+pub const PATH: &str = "/hosts/add";
+
 #[derive(Template)]
 #[template(path = "add_host.html")]
 struct AddHostPage {

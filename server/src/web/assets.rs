@@ -12,12 +12,26 @@ use super::page::{self, PageResult};
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &[u8]); 5] = [
-    ("base.css", CSS, include_bytes!("../../../static/base.css")),
-    ("overview.css", CSS, include_bytes!("../../../static/overview.css")),
-    ("app.js", SCRIPT, include_bytes!("../../../static/app.js")),
-    ("htmx.js", SCRIPT, include_bytes!("../../../static/vendor/htmx-4.0.1.min.js")),
-    ("logo.svg", "image/svg+xml", include_bytes!("../../../static/logo.svg")),
+macro_rules! asset {
+    ($name:literal, $kind:expr) => {
+        asset!($name, $kind, $name)
+    };
+    ($name:literal, $kind:expr, $path:literal) => {
+        ($name, $kind, include_bytes!(concat!("../../../static/", $path)))
+    };
+}
+
+const FILES: [(&str, &str, &[u8]); 10] = [
+    asset!("base.css", CSS),
+    asset!("figures.css", CSS),
+    asset!("fleet.css", CSS),
+    asset!("app.js", SCRIPT),
+    asset!("charts.js", SCRIPT),
+    asset!("live.js", SCRIPT),
+    asset!("logo.svg", "image/svg+xml"),
+    asset!("htmx.js", SCRIPT, "vendor/htmx-4.0.1.min.js"),
+    asset!("uplot.js", SCRIPT, "vendor/uplot-1.6.32.min.js"),
+    asset!("uplot.css", CSS, "vendor/uplot-1.6.32.min.css"),
 ];
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {

@@ -5,6 +5,7 @@ use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
 use serde::Deserialize;
 
+use super::link::local_path;
 use super::page::{PageResult, Submitted, render, render_refusal};
 use super::session;
 use crate::accounts::setup::{self, FirstAdmin};
@@ -64,12 +65,6 @@ pub async fn sign_in(
     }
 }
 
-/// A link to the sign-in page must not be able to send people on to another site.
-fn local_path(path: &str) -> &str {
-    let plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/" }
-}
-
 pub async fn sign_out(State(app): State<App>, headers: HeaderMap) -> PageResult {
     sign_ins::end(&app.store.pool, &session::secret(&app, &headers).unwrap_or_default()).await?;
     Ok(session::redirect_with(&app, None, session::SIGN_IN_PATH))
@@ -106,17 +101,4 @@ pub async fn enter_demo(State(app): State<App>, RawQuery(query): RawQuery) -> Pa
     })?;
     let secret = sign_ins::start(pool, viewer.organisation, None, now).await?;
     Ok(session::redirect_with(&app, Some(secret), "/"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sign_in_returns_only_to_this_site() {
-        assert_eq!(local_path("/?window=7d"), "/?window=7d");
-        for path in ["", "https://a.example", "//a.example", "/\\a.example", "/\t/a.example"] {
-            assert_eq!(local_path(path), "/", "{path:?}");
-        }
-    }
 }

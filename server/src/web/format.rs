@@ -3,7 +3,6 @@
 use std::borrow::Borrow;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use gpuherd_protocol::Metric;
 
 pub const ABSENT: &str = "–";
 
@@ -31,8 +30,8 @@ pub fn hours(hours: impl Borrow<f64>) -> String {
     }
 }
 
-pub fn count(count: impl Borrow<f64>) -> String {
-    grouped(*count.borrow(), 0)
+pub fn count(count: impl Into<f64>) -> String {
+    grouped(count.into(), 0)
 }
 
 pub fn counted(count: impl Borrow<f64>, noun: &str) -> String {
@@ -49,11 +48,60 @@ pub fn percent(percent: f64) -> String {
     }
 }
 
-pub fn reading(metric: Metric, value: f64) -> String {
-    match metric.spec().unit {
+/// A value in one of the measures' units.
+pub fn quantity(unit: &str, value: f64) -> String {
+    let scaled = |base: f64, units: &[&str]| {
+        let power = (value.max(1.0).log(base) as usize).min(units.len() - 1);
+        format!("{} {}", grouped(value / base.powi(power as i32), power.min(1)), units[power])
+    };
+    match unit {
         "%" => percent(value),
-        "B" => format!("{} GiB", grouped(value / f64::from(1 << 30), 1)),
+        "USD" => money(Some(value)),
+        "B" => scaled(1_024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
+        "B/s" => scaled(1_000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]),
+        "J" => scaled(1_000.0, &["J", "kJ", "MJ", "GJ", "TJ"]),
+        "h" => hours(value),
+        "kWh" => format!("{} kWh", hours(value)),
+        "t" if value > 0.0 && value < 0.000_5 => "<0.001 t".to_owned(),
+        "t" => format!("{} t", grouped(value, 3)),
+        "GPUs" | "errors" if value.fract() != 0.0 => hours(value),
+        "GPUs" | "errors" | "cores" => count(value),
         unit => format!("{} {unit}", grouped(value, 0)),
+    }
+}
+
+/// In its two largest units, such as "3 h 20 min".
+pub fn duration(seconds: i64) -> String {
+    let units = [
+        (seconds / 86_400, "d"),
+        (seconds / 3_600 % 24, "h"),
+        (seconds / 60 % 60, "min"),
+        (seconds % 60, "s"),
+    ];
+    let largest =
+        units.iter().skip_while(|(count, _)| *count <= 0).take(2).filter(|(count, _)| *count > 0);
+    let parts = Vec::from_iter(largest.map(|(count, unit)| format!("{count} {unit}")));
+    if parts.is_empty() { "0 s".to_owned() } else { parts.join(" ") }
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// Its two ends, which is how people compare them.
+pub fn short_uuid(uuid: &str) -> String {
+    let (head, tail) =
+        (uuid.floor_char_boundary(8), uuid.ceil_char_boundary(uuid.len().saturating_sub(6)));
+    if head + 2 < tail { format!("{}…{}", &uuid[..head], &uuid[tail..]) } else { uuid.to_owned() }
+}
+
+/// Such as "8 × H100 80GB HBM3".
+pub fn hardware(count: &u32, models: &[String]) -> String {
+    let names = Vec::from_iter(models.iter().map(|model| model.trim_start_matches("NVIDIA ")));
+    match names[..] {
+        [only] if *count == 1 => only.to_owned(),
+        _ => format!("{} × {}", grouped((*count).into(), 0), names.join(", ")),
     }
 }
 
@@ -86,6 +134,17 @@ mod tests {
             ["–", "$0.00", "<$0.01", "$0.07", "$1,000.00", "$1,234,567.80"]
         );
         assert_eq!([4.0, 0.526].map(price), ["$4.00", "$0.526"]);
+    }
+
+    #[test]
+    fn quantities_take_a_fitting_unit() {
+        let cases =
+            [("B", 0.0), ("B", 85_520_809_984.0), ("B/s", 2.5e9), ("GPUs", 1_024.0), ("t", 1e-5)];
+        assert_eq!(
+            cases.map(|(unit, value)| quantity(unit, value)),
+            ["0 B", "79.6 GiB", "2.5 GB/s", "1,024", "<0.001 t"]
+        );
+        assert_eq!([0, 900, 3_601, 93_700].map(duration), ["0 s", "15 min", "1 h", "1 d 2 h"]);
     }
 
     #[test]

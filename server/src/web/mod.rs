@@ -2,19 +2,24 @@
 
 mod add_host;
 mod assets;
+mod cell;
+mod chart;
 mod entry;
+mod fleet;
 mod format;
+mod frame;
+mod funnel;
+mod link;
 mod overview;
 mod page;
-mod prices;
 mod session;
-mod tokens;
-mod views;
+mod settings;
+mod workloads;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::middleware::{Next, from_fn};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::csrf::{CsrfLayer, ProtectionError};
@@ -29,13 +34,18 @@ const FORM_BYTES: usize = 32 << 10;
 pub fn router() -> Router<App> {
     Router::new()
         .route("/", get(overview::show))
-        .route("/hosts/add", get(add_host::show).post(add_host::create_token))
+        .route(add_host::PATH, get(add_host::show).post(add_host::create_token))
         .route("/hosts/first", get(add_host::await_first))
-        .route("/settings", get(|| async { Redirect::to(prices::PATH) }))
-        .route(prices::PATH, get(prices::show).post(prices::create))
-        .route("/settings/prices/delete", post(prices::delete))
-        .route(tokens::PATH, get(tokens::show).post(tokens::create))
-        .route("/settings/tokens/revoke", post(tokens::revoke))
+        .route(fleet::PATH, get(fleet::show))
+        .route("/fleet/export.csv", get(fleet::export))
+        .route("/fleet/columns", post(fleet::save_columns))
+        .route("/fleet/graphs", post(fleet::save_graphs))
+        .route(fleet::regions::FACETS_PATH, get(fleet::regions::facets))
+        .route(fleet::regions::MAP_PATH, get(fleet::regions::map))
+        .route(fleet::regions::SUGGESTIONS_PATH, get(fleet::regions::suggestions))
+        .route(workloads::PATH, get(workloads::list))
+        .route("/workloads/{number}", get(workloads::show))
+        .merge(settings::router())
         .route(session::SIGN_IN_PATH, get(entry::show_sign_in).post(entry::sign_in))
         .route("/sign-out", post(entry::sign_out))
         .route("/setup", get(entry::show_setup).post(entry::complete_setup))

@@ -1,58 +1,77 @@
-//! The first page: what the fleet costs and wastes, the funnel, and the hosts.
+//! One screen for whoever pays: spend, waste, the funnel, and who wastes most.
 
 use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
-use chrono::TimeDelta;
-use gpuherd_protocol::Metric;
 
-use super::page::{PageResult, render};
-use super::{add_host, format, views};
+use super::cell::Cell;
+use super::chart::Chart;
+use super::frame::Frame;
+use super::link::Link;
+use super::page::{PageResult, render, sentence};
+use super::{add_host, format, funnel, workloads};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::demo;
-use crate::error::{Error, Result};
-use crate::fleet::{self, Derived, Fleet, Funnel, Grouping, Measure, Page, Question, Row, Table};
-use crate::parameters::Parameters;
+use crate::error::Error;
+use crate::fleet::{Derived, Fleet, Funnel, Grouping, Measure, Page, Question, Row, Table};
+use crate::fleet::{WorkloadOrder, WorkloadQuery};
+use crate::ownership::TEAM;
 use crate::telemetry::hosts::{self, HostStatus, Presence, Which};
-use crate::telemetry::{DAY, HOUR, Window};
 
-const WINDOWS: [(&str, i64); 6] = [
-    ("15m", HOUR / 4),
-    ("1h", HOUR),
-    ("6h", 6 * HOUR),
-    ("24h", DAY),
-    ("7d", 7 * DAY),
-    ("30d", 30 * DAY),
-];
-const DEFAULT_WINDOW: &str = "24h";
+const ROWS: usize = 6;
+const TROUBLED_HOSTS_SHOWN: usize = 3;
+const USAGE_TARGET_PERCENT: f64 = 80.0;
+/// Under the first is good, and over the second is a miss.
+const IDLE_TARGET_PERCENT: [f64; 2] = [10.0, 20.0];
 
-const COLUMNS: [Metric; 6] = [
-    Metric::GraphicsActivity,
-    Metric::SmActivity,
-    Metric::MemoryUsed,
-    Metric::Power,
-    Metric::Temperature,
-    Metric::CpuTotal,
+const MEASURES: [Derived; 6] = [
+    Derived::TotalCost,
+    Derived::HeadlineWaste,
+    Derived::IdleCost,
+    Derived::Usage,
+    Derived::IdleShare,
+    Derived::IdleDevices,
 ];
-const ROWS: usize = 100;
-const TROUBLED_HOSTS_SHOWN: usize = 5;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct OverviewPage {
     viewer: Viewer,
-    parameters: Parameters,
+    frame: Frame,
     funnel: Funnel,
-    table: Table,
+    charts: Vec<Chart>,
+    rankings: [Ranking; 3],
     troubled: Vec<HostStatus>,
     more_troubled: bool,
 }
 
-struct Link {
+struct Headline {
+    label: &'static str,
+    meaning: &'static str,
+    cell: Cell,
+    detail: String,
+    link: Link,
+    /// Its class and its words.
+    verdict: Option<(&'static str, &'static str)>,
+}
+
+/// The few that waste most.
+struct Ranking {
+    title: &'static str,
+    measure: Measure,
+    rows: Vec<Ranked>,
+    all: Link,
+    /// Shown when there are no rows.
+    empty: String,
+}
+
+struct Ranked {
     label: String,
-    href: String,
-    current: bool,
+    detail: String,
+    link: Link,
+    cell: Cell,
+    pieces: [funnel::Piece; 4],
 }
 
 pub async fn show(
@@ -65,93 +84,153 @@ pub async fn show(
         return add_host::show(State(app), viewer, headers).await;
     }
     let (store, organisation) = (&app.store, viewer.organisation);
-    let parameters = Parameters::parse(query.as_deref());
-    let cursor = parameters.get("cursor").map(str::to_owned);
-    let question =
-        Question::new(&parameters.filter()?, Grouping::Host, &COLUMNS.map(Measure::from));
+    let frame = Frame::read(store, "/", query.as_deref())?;
     let fleet = Fleet::open(store, organisation).await?;
-    let answer = fleet.answer(window(&app, &parameters)?, question).await?;
-    let funnel = fleet.funnel(&answer).await?;
-    let table = answer.table(&Page { cursor, ..Page::largest(Derived::Waste, ROWS) })?;
+    let measures = MEASURES.map(Measure::from);
+    let questions =
+        [Grouping::tag(TEAM), Grouping::Host].map(|by| Question::new(&frame.filter, by, &measures));
+    let answers = fleet.answers(frame.window, questions.into()).await?;
+    let trend = fleet.trend(frame.window, &frame.filter, &measures[..3]).await?;
+
+    let rows =
+        frame.link.at(super::fleet::PATH).with("by", "host").with("sort", measures[1].name());
+    let most = Page::largest(Derived::HeadlineWaste, ROWS);
+    let teams = ranking(
+        "Teams that waste most",
+        answers[0].table(&most)?,
+        rows.with("group", TEAM),
+        |row| {
+            let name = row.name.as_deref();
+            (name.unwrap_or("No team").to_owned(), rows.within(TEAM, name))
+        },
+    );
+    let hosts = ranking("Hosts that waste most", answers[1].table(&most)?, rows.clone(), |row| {
+        let id = row.host.as_ref().map_or("", |host| &host.id);
+        (row.name.clone().unwrap_or_default(), rows.with("panel", format_args!("host:{id}")))
+    });
+    let rankings = [teams, idlest_workloads(&fleet, &frame).await?, hosts];
+
     let mut troubled =
         hosts::list(store, organisation, Which::Troubled, 0, TROUBLED_HOSTS_SHOWN + 1).await?;
     let more_troubled = troubled.len() > TROUBLED_HOSTS_SHOWN;
     troubled.truncate(TROUBLED_HOSTS_SHOWN);
-    render(&OverviewPage { viewer, parameters, funnel, table, troubled, more_troubled })
+    let (funnel, charts) = (
+        fleet.funnel(&answers[0]).await?,
+        Chart::joined("trend", trend, &["Spend", "Waste", "Idle cost"]),
+    );
+    render(&OverviewPage { viewer, frame, funnel, charts, rankings, troubled, more_troubled })
 }
 
-fn window(app: &App, parameters: &Parameters) -> Result<Window> {
-    let name = parameters.get("window").unwrap_or(DEFAULT_WINDOW);
-    let Some(&(_, seconds)) = WINDOWS.iter().find(|&&(own, _)| own == name) else {
-        let names = WINDOWS.map(|(name, _)| name).join(", ");
-        return Err(Error::Malformed(format!("window: {name:?} is not known; use {names}")));
+fn ranking(
+    title: &'static str,
+    table: Table,
+    all: Link,
+    name: impl Fn(&Row) -> (String, Link),
+) -> Ranking {
+    let measure = Derived::HeadlineWaste.into();
+    let wastes = |row: &&Row| {
+        let hours = &row.figures.gpu_hours;
+        let priced = row.figures.value(measure);
+        priced.map_or(hours.idle + hours.unallocated > 0.0, |waste| waste.number > 0.0)
     };
-    let to = parameters.time("to")?.unwrap_or_else(|| app.store.clock.now());
-    let from = parameters.time("from")?.unwrap_or(to - TimeDelta::seconds(seconds));
-    fleet::window(&app.store, Some(from), Some(to))
+    let ranked = |row: &Row| {
+        let ((label, link), figures) = (name(row), &row.figures);
+        Ranked {
+            label,
+            detail: String::new(),
+            link,
+            cell: Cell::of(figures, measure),
+            pieces: funnel::pieces(figures),
+        }
+    };
+    let rows = table.rows.iter().filter(wastes).map(ranked).collect();
+    Ranking { title, measure, rows, all, empty: "Nothing was wasted.".into() }
+}
+
+async fn idlest_workloads(fleet: &Fleet<'_>, frame: &Frame) -> Result<Ranking, Error> {
+    let query = WorkloadQuery::top(&frame.filter, WorkloadOrder::IdleCost, ROWS);
+    let (found, empty) = match fleet.workloads(Some(frame.window), &query).await {
+        // Too many to rank must not take the rest of the page with it.
+        Err(error @ Error::Malformed(_)) => (Vec::new(), sentence(&error)),
+        table => (table?.rows, "No workload held a GPU without using it.".into()),
+    };
+    let measure = Derived::IdleCost.into();
+    let rows = found.into_iter().filter(|row| row.figures.gpu_hours.idle > 0.0).map(|row| Ranked {
+        detail: workloads::owner(&row).unwrap_or_default(),
+        link: workloads::link(&row),
+        cell: Cell::of(&row.figures, measure),
+        pieces: funnel::pieces(&row.figures),
+        label: row.workload.name,
+    });
+    let all = frame.link.at(workloads::PATH).with("sort", "idle_cost");
+    Ok(Ranking { title: "Workloads that waste most", measure, rows: rows.collect(), all, empty })
 }
 
 impl OverviewPage {
-    /// Every change but paging starts again at the first page.
-    fn href(&self, drop: impl Fn(&str, &str) -> bool, add: Option<(&str, &str)>) -> String {
-        let kept = self
-            .parameters
-            .pairs()
-            .filter(|&(n, v)| n != "cursor" && !drop(n, v) && Some((n, v)) != add);
-        let query =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(kept.chain(add)).finish();
-        if query.is_empty() { "/".to_owned() } else { format!("/?{query}") }
-    }
-
-    fn page_href(&self, cursor: Option<&str>) -> String {
-        self.href(|_, _| false, cursor.map(|cursor| ("cursor", cursor)))
-    }
-
-    fn own_href(&self) -> String {
-        self.page_href(self.parameters.get("cursor"))
-    }
-
-    fn unfiltered_href(&self) -> String {
-        self.href(|name, _| name == "tag", None)
-    }
-
-    fn windows(&self) -> [Link; 6] {
-        let custom = self.parameters.get("from").or(self.parameters.get("to")).is_some();
-        let chosen = self.parameters.get("window").unwrap_or(DEFAULT_WINDOW);
-        WINDOWS.map(|(name, _)| Link {
-            label: name.to_owned(),
-            href: self
-                .href(|name, _| ["window", "from", "to"].contains(&name), Some(("window", name))),
-            current: !custom && name == chosen,
-        })
-    }
-
-    /// Each filter in force, leading to the page without it.
-    fn filters(&self) -> Vec<Link> {
-        let without = |tag: &str| Link {
-            label: tag.to_owned(),
-            href: self.href(|name, value| name == "tag" && value == tag, None),
-            current: true,
+    fn headlines(&self) -> [Headline; 5] {
+        let figures = &self.funnel.figures;
+        let number = |derived: Derived| figures.value(derived).map_or(0.0, |value| value.number);
+        let headline = |label, derived: Derived, detail: String| {
+            let measure = Measure::from(derived);
+            let link = funnel::rows_behind(&self.frame.link, measure);
+            Headline {
+                label,
+                meaning: measure.meaning(),
+                cell: Cell::of(figures, measure),
+                detail,
+                link,
+                verdict: None,
+            }
         };
-        self.parameters.all("tag").map(without).collect()
-    }
-
-    /// A host's cluster and team, each leading to the page filtered by it.
-    fn tag_links(&self, row: &Row) -> Vec<Link> {
-        let link = |key: &str| {
-            let value = row.host.as_ref()?.tags.get(key)?;
-            let href = self.href(|_, _| false, Some(("tag", &format!("{key}:{value}"))));
-            Some(Link { label: value.clone(), href, current: false })
+        let share = |derived: Derived, hours: f64| match number(Derived::TotalCost) {
+            total if total > 0.0 => {
+                format!("{} of spend", format::percent(100.0 * number(derived) / total))
+            }
+            _ => format!("{} GPU-hours", format::hours(hours)),
         };
-        ["cluster", "team"].into_iter().filter_map(link).collect()
+        let hours = &figures.gpu_hours;
+        let spend = format!(
+            "{} GPU-hours on {}",
+            format::hours(hours.total),
+            format::counted(f64::from(figures.devices.total), "GPU")
+        );
+        let (idle_share, [good, tolerable]) = (number(Derived::IdleShare), IDLE_TARGET_PERCENT);
+        let idle =
+            format!("{} of GPUs · target under {good}–{tolerable}%", format::percent(idle_share));
+        [
+            headline("Spend", Derived::TotalCost, spend),
+            headline(
+                "Waste",
+                Derived::HeadlineWaste,
+                share(Derived::HeadlineWaste, hours.idle + hours.unallocated),
+            ),
+            headline("Idle cost", Derived::IdleCost, share(Derived::IdleCost, hours.idle)),
+            Headline {
+                verdict: Some(if number(Derived::Usage) > USAGE_TARGET_PERCENT {
+                    ("good", "On target")
+                } else {
+                    ("warn", "Below target")
+                }),
+                ..headline(
+                    "GPU usage",
+                    Derived::Usage,
+                    format!("Active hours · target above {USAGE_TARGET_PERCENT}%"),
+                )
+            },
+            Headline {
+                verdict: Some(match idle_share {
+                    share if share < good => ("good", "On target"),
+                    share if share <= tolerable => ("warn", "Near the limit"),
+                    _ => ("bad", "Over target"),
+                }),
+                ..headline("Average idle GPUs", Derived::IdleDevices, idle)
+            },
+        ]
     }
 
     /// Quick while there is nothing to show, since a new host's figures are seconds away.
     fn refresh_seconds(&self) -> i64 {
-        match (self.funnel.to - self.funnel.from).num_days() {
-            2.. => 60,
-            _ if self.table.row_count == 0 => 2,
-            _ => 10,
-        }
+        let usual = self.frame.refresh_seconds();
+        if self.funnel.figures.devices.total == 0 && usual == 15 { 2 } else { usual }
     }
 }

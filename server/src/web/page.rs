@@ -8,6 +8,7 @@ use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::format;
 use crate::app::App;
 use crate::error::Error;
 
@@ -40,10 +41,8 @@ pub fn not_found() -> PageError {
     PageError(Error::NotFound("there is no page at this address".into()))
 }
 
-fn sentence(error: &Error) -> String {
-    let text = error.to_string();
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+pub fn sentence(error: &Error) -> String {
+    format::capitalised(&format!("{error}."))
 }
 
 impl From<Error> for PageError {

@@ -2,16 +2,16 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 
-use super::format;
-use super::page::{PageResult, RowForm, Submitted, render, render_refusal};
 use crate::accounts::sign_ins::Viewer;
 use crate::accounts::tokens::{self, IssuedToken, Kind, NewToken, Token};
 use crate::app::App;
+use crate::web::format;
+use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
 
 pub const PATH: &str = "/settings/tokens";
 
 #[derive(Template)]
-#[template(path = "tokens.html")]
+#[template(path = "settings/tokens.html")]
 struct TokensPage {
     viewer: Viewer,
     tokens: Vec<Token>,

@@ -1,22 +1,21 @@
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
-use chrono::{NaiveDate, NaiveTime};
 use serde::Deserialize;
 
-use super::format;
-use super::page::{PageResult, RowForm, Submitted, render, render_refusal};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::cost::estimates::{self, Estimate};
 use crate::cost::prices::{self, NewPrice, Price};
 use crate::error::{Error, Result};
 use crate::telemetry::hosts;
+use crate::web::format;
+use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
 
 pub const PATH: &str = "/settings/prices";
 
 #[derive(Template)]
-#[template(path = "prices.html")]
+#[template(path = "settings/prices.html")]
 struct PricesPage {
     viewer: Viewer,
     prices: Vec<Price>,
@@ -43,16 +42,13 @@ impl PriceForm {
             Some((key.trim().to_owned(), value.trim().to_owned()))
         };
         let tags = self.tags.split(',').filter(|tag| !tag.trim().is_empty()).map(tag);
-        let from = (!self.from.is_empty()).then(|| self.from.parse::<NaiveDate>()).transpose();
-        let from = from.map_err(|_| invalid("from: is not a date such as 2026-12-01"))?;
         Ok(NewPrice {
             model: Some(self.model.clone()).filter(|model| !model.is_empty()),
             tags: (tags.collect::<Option<_>>()).ok_or_else(|| {
                 invalid("host tags: write them as provider:aws, region:us-east-1")
             })?,
-            per_gpu_hour: (self.per_gpu_hour.trim().parse())
-                .map_err(|_| invalid("price: is not a number such as 4.25"))?,
-            from: from.map(|date| date.and_time(NaiveTime::MIN).and_utc()),
+            per_gpu_hour: super::number("price", &self.per_gpu_hour)?,
+            from: super::optional_date(&self.from)?,
             to: None,
         })
     }

@@ -1,0 +1,45 @@
+//! The pages in a real browser. Any error in its console fails the test.
+
+mod access;
+mod fleet;
+mod others;
+
+use gpuherd_tests::{Browser, EMAIL, PASSWORD, Server, key};
+
+use crate::site::Site;
+
+/// The name of each row in the table.
+const ROWS: &str = "#rows tbody th a.quiet";
+
+fn first_admin(server: &mut Server) -> Browser {
+    let browser = Browser::on(&server.url);
+    browser.open(&format!("/setup?key={}", server.process.printed_after("/setup?key=")));
+    let fields = ["Lab", EMAIL, PASSWORD].join(key::TAB);
+    browser.type_into("[name=organisation]", &(fields + key::ENTER));
+    browser.wait_for("location.pathname == '/'");
+    browser
+}
+
+/// The browser is dropped first, while its server still answers.
+struct Visit {
+    browser: Browser,
+    site: Site,
+}
+
+fn visit(path: &str) -> Visit {
+    let mut site = Site::start();
+    let browser = first_admin(&mut site.server);
+    browser.open(path);
+    Visit { browser, site }
+}
+
+fn parameter(browser: &Browser, name: &str) -> String {
+    let value = browser.value(&format!("new URLSearchParams(location.search).get('{name}') ?? ''"));
+    value.as_str().unwrap().to_owned()
+}
+
+/// The labels of a chart's lines.
+fn lines(browser: &Browser, chart: &str) -> Vec<String> {
+    browser.wait_for(&format!("document.querySelector('{chart} canvas')"));
+    browser.texts(&format!("{chart} .keys button"))
+}
