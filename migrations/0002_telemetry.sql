@@ -11,6 +11,8 @@ CREATE TABLE hosts (
     last_sample_time bigint,
     description jsonb,
     interval_seconds integer NOT NULL DEFAULT 0,
+    -- Of its newest sample that was longer than a minute.
+    last_long_sample_time bigint,
     device_ids bigint[] NOT NULL DEFAULT '{}',
     workload_ids bigint[] NOT NULL DEFAULT '{}',
     -- As a person set it. Null leaves it to the agent.

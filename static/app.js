@@ -31,6 +31,12 @@ showLocalTimes();
 
 document.addEventListener("gpuherd:changed", showLocalTimes);
 
+// live.js loads an error page over an address that it pushed, so going back has to load again.
+const loaded = location.search;
+addEventListener("popstate", () => {
+  if (!document.getElementById("page") && location.search !== loaded) location.reload();
+});
+
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) copy(button);

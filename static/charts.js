@@ -96,10 +96,11 @@
       const shape = JSON.stringify([unit, blank, lines.map((line) => [line.label, line.estimated])]);
       if (shape === this.shape && !restyle) return this.plot?.setData(data);
       this.shape = shape;
+      if (lines.length === 1) this.hidden.clear();
       this.plot?.destroy();
       this.plot = null;
       this.readout.replaceChildren();
-      this.area.replaceChildren(blank ? element("p", "empty", "Nothing was reported in this time frame.") : "");
+      this.area.replaceChildren(blank ? element("p", "empty", "There is nothing to draw in this time frame.") : "");
       this.styles = this.styleLines(lines);
       this.drawKeys(blank ? [] : lines);
       if (!blank) this.plot = new uPlot(this.options(), data, this.area);
@@ -125,7 +126,7 @@
     drawKeys(lines) {
       const focused = this.keys.contains(document.activeElement) ? document.activeElement.textContent : null;
       const button = (line, at) => {
-        const made = element("button", "", this.key(at), line.estimated ? `${line.label} ~` : line.label);
+        const made = element("button", "", this.key(at), line.estimated && !lines.every((other) => other.estimated) ? `${line.label} ~` : line.label);
         Object.assign(made, { type: "button", title: line.estimated ? "An estimate" : "" });
         made.ariaPressed = !this.hidden.has(line.label);
         made.addEventListener("click", () => {
@@ -138,7 +139,7 @@
         made.addEventListener("mouseleave", () => this.plot.setSeries(null, { focus: true }));
         return made;
       };
-      const needed = lines.length > 1 || lines[0]?.estimated;
+      const needed = lines.length > 1;
       const buttons = lines.flatMap((line, at) => (needed && this.styles[at].keyed ? [button(line, at)] : []));
       this.keys.replaceChildren(...buttons);
       buttons.find((made) => made.textContent === focused)?.focus();

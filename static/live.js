@@ -30,6 +30,14 @@
     return rest.toString();
   }
 
+  /** The time frame's controls leave the panel as it is, though it may have changed since they came. */
+  function withCurrentPanel(url) {
+    const panel = new URLSearchParams(location.search).get("panel");
+    if (panel) url.searchParams.set("panel", panel);
+    else url.searchParams.delete("panel");
+    return url;
+  }
+
   function morph(text, target, select, swap) {
     return htmx.swap({ text, target, select, swap: `${swap} settle:0ms`, sourceElement: target });
   }
@@ -82,14 +90,16 @@
     if (seconds > 0) timer = setTimeout(refresh, seconds * 1000);
   }
 
-  /** A field that was once changed no longer follows its markup, until it is reset. */
-  function resetFields(root) {
-    for (const form of root.querySelectorAll("form")) form.reset();
-    for (const box of root.querySelectorAll("[data-filter]")) box.checked = box.defaultChecked;
+  /** From the address, which is ahead of the counts while they load. */
+  function tickFilters() {
+    const tags = new URLSearchParams(location.search).getAll("tag");
+    for (const box of document.querySelectorAll("[data-filter]")) box.checked = tags.includes(box.value);
   }
 
   function settle(asked) {
-    if (asked) resetFields(byId("page"));
+    // A field that was once changed no longer follows its markup, until it is reset.
+    if (asked) document.querySelectorAll("#page form").forEach((form) => form.reset());
+    tickFilters();
     for (const field of document.querySelectorAll(".menu:not([open]) [data-time]")) {
       const time = new Date(field.dataset.time);
       field.value = new Date(time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
@@ -111,7 +121,7 @@
       const text = await response.text();
       if (!response.ok || !text) throw new Error(response.statusText);
       await morph(text, region, undefined, "innerMorph");
-      if (!request) resetFields(region);
+      tickFilters();
     } catch {
       if (own.request.signal.aborted) return;
       regions.delete(region);
@@ -136,7 +146,8 @@
     const panel = url.searchParams.get("panel");
     // To stay small, the map's links have nothing but the panel.
     if (link.closest("#map")) url = changed((query) => query.set("panel", panel));
-    if (panel && !link.closest("#panel")) opener = link;
+    if (link.closest(".heading")) url = withCurrentPanel(url);
+    else if (panel && !link.closest("#panel")) opener = link;
     await load(url, "go");
     if ("toTop" in link.dataset) byId("inventory")?.scrollIntoView();
   });
@@ -158,7 +169,7 @@
       load(url, "go", fields);
     } else {
       url.search = new URLSearchParams([...fields].filter(([, value]) => value !== ""));
-      load(url, "go");
+      load(form.closest(".heading") ? withCurrentPanel(url) : url, "go");
     }
   });
 

@@ -8,6 +8,7 @@ pub const BODY_BYTES: usize = 32 << 20;
 pub const NESTING_DEPTH: usize = 32;
 pub const SAMPLES: usize = 1_000;
 pub const DEVICES: usize = 256;
+/// Also for distinct pairs of a device and a holder.
 pub const WORKLOADS: usize = 10_000;
 /// For each device or slice.
 pub const HOLDERS: usize = 256;

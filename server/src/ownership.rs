@@ -58,6 +58,8 @@ pub struct RuleBook {
 }
 
 impl RuleKey {
+    pub const ALL: [Self; 3] = [Self::User, Self::Namespace, Self::Account];
+
     pub fn tag(self) -> &'static str {
         match self {
             Self::User => "user",
@@ -102,11 +104,17 @@ impl RuleBook {
     /// The tags for the stretch that starts at `time`. A `team` among them stands.
     pub fn apply<'a>(&self, tags: &'a Tags, time: i64) -> Cow<'a, Tags> {
         let mut mapped = Cow::Borrowed(tags);
-        if self.rules.is_empty() || tags.contains_key(TEAM) {
-            return mapped;
+        if let Some(rule) = self.matching(tags, time) {
+            mapped.to_mut().insert(TEAM.to_owned(), rule.team.clone());
         }
-        let values =
-            [RuleKey::User, RuleKey::Namespace, RuleKey::Account].map(|key| tags.get(key.tag()));
+        mapped
+    }
+
+    pub fn matching(&self, tags: &Tags, time: i64) -> Option<&Rule> {
+        if self.rules.is_empty() || tags.contains_key(TEAM) {
+            return None;
+        }
+        let values = RuleKey::ALL.map(|key| tags.get(key.tag()));
         let applies = |rule: &&Rule| {
             let matches = |own: &String| match rule.value.strip_suffix('*') {
                 Some(prefix) => own.starts_with(prefix),
@@ -115,10 +123,7 @@ impl RuleBook {
             values[rule.key as usize].is_some_and(matches)
                 && rule.from.is_none_or(|from| from.timestamp() <= time)
         };
-        if let Some(rule) = self.rules.iter().find(applies) {
-            mapped.to_mut().insert(TEAM.to_owned(), rule.team.clone());
-        }
-        mapped
+        self.rules.iter().find(applies)
     }
 }
 

@@ -53,6 +53,8 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
     });
     let done = stream::iter(jobs).map(|writer| async { tokio::spawn(writer.write()).await? });
     done.buffer_unordered(3).try_collect::<()>().await?;
+    let reported = sqlx::query("UPDATE hosts SET reported = int8multirange(int8range($1, $2))");
+    reported.bind(window.from).bind(window.to).execute(&store.pool).await?;
     sqlx::raw_sql("ANALYZE; CHECKPOINT").execute(&store.pool).await?;
     store.pool.close().await;
     Ok(())

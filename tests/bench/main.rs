@@ -5,6 +5,7 @@ mod history;
 mod load;
 mod usage;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -37,13 +38,15 @@ struct Flags {
 const MOST_CORES: f64 = 1.0;
 const MOST_MEGABYTES: f64 = 300.0;
 const MOST_LAG_SECONDS: f64 = 30.0;
+const MOST_KILOBYTES: f64 = 300.0;
+const FLEET_PAGE: &str = "/fleet?by=host";
 const RUNS_OF_A_QUERY: usize = 40;
 
 /// Each with its target at p95, in milliseconds.
 const QUERIES: [(&str, &str, Option<f64>); 10] = [
     ("24-hour funnel", "/api/v1/fleet/funnel", Some(100.0)),
     ("Fleet page, 1 hour", "/fleet?by=host&window=1h", Some(150.0)),
-    ("Fleet page, 24 hours", "/fleet?by=host", Some(300.0)),
+    ("Fleet page, 24 hours", FLEET_PAGE, Some(300.0)),
     ("Fleet page, 30 days", "/fleet?by=host&window=30d", Some(2_000.0)),
     ("Fleet page by team, 24 hours", "/fleet?group=team", Some(300.0)),
     ("Filter counts, 24 hours", "/fleet/facets", None),
@@ -166,6 +169,12 @@ fn main() -> Result<ExitCode> {
     wait_until_counted(&server, fleet, Window { from: began, to: sent.to });
     let lag = pushed.elapsed().as_secs_f64();
     report.line("Last push until it shows", lag, "s", Some(MOST_LAG_SECONDS));
+    let page = admin.open(FLEET_PAGE).text;
+    let fetched =
+        page.split('"').filter(|text| text.starts_with("/static/") || *text == "/fleet/facets");
+    let paths = BTreeSet::from_iter(fetched.chain([FLEET_PAGE]));
+    let bytes: usize = paths.into_iter().map(|path| admin.compressed_bytes(path)).sum();
+    report.line("A first visit to the Fleet page", bytes as f64 / 1e3, "KB", Some(MOST_KILOBYTES));
     let peak = usage::peak_megabytes(&server)?;
     report.line("Server's peak resident memory", peak, "MB", Some(MOST_MEGABYTES));
     if flags.stay_minutes > 0 {

@@ -35,6 +35,14 @@ impl Visitor {
         self.send(self.api.request(Method::GET, path))
     }
 
+    /// As it would travel to a browser.
+    pub fn compressed_bytes(&self, path: &str) -> usize {
+        let request = self.api.request(Method::GET, path).header("accept-encoding", "gzip");
+        let response =
+            request.header("cookie", &self.cookie).send().and_then(|r| r.error_for_status());
+        response.and_then(|response| response.bytes()).expect("the server answers").len()
+    }
+
     pub fn submit(&mut self, path: &str, form: &[(&str, &str)]) -> Reply {
         self.submit_with(("sec-fetch-site", "same-origin"), path, form)
     }

@@ -64,8 +64,15 @@ fn a_wrong_value_refuses_the_batch_and_names_its_field() {
     let server = Server::start(&["serve"]);
     let good = idle_batch("a", &[past_hour() - 300, past_hour()]);
     let ahead = rfc3339(Utc::now().timestamp() + 700);
+    let crowd = |sample: i64| {
+        let holders =
+            Vec::from_iter((0..256).map(|at| json!({"workload": format!("{sample}-{at}")})));
+        json!({"time": rfc3339(past_hour() - sample), "interval_seconds": 1, "devices": [{"uuid": "GPU-a", "holders": holders}]})
+    };
+    let crowded = Value::from_iter((0..40).map(crowd));
     let too_many = Value::from(vec![good["samples"][0].clone(); 1_001]);
-    let cases: [(&str, Value, &[&str]); 11] = [
+    let cases: [(&str, Value, &[&str]); 12] = [
+        ("/samples", crowded, &["pairs of a device and a holder", "at most 10000"]),
         ("/samples/1/time", ahead.into(), &["samples[1].time", "correct the host's clock"]),
         ("/samples/1/time", "yesterday".into(), &["samples[1].time", "RFC 3339"]),
         ("/samples/1/interval_seconds", 0.into(), &["samples[1].interval_seconds", "1 to 300"]),

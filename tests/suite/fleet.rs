@@ -6,7 +6,9 @@ use gpuherd_tests::Server;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::fixtures::{INGEST, assert_figures, between, funnel_with, idle_batch, past_hour};
+use crate::fixtures::{
+    INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
+};
 use crate::site::{GIB, Site, column};
 
 #[test]
@@ -46,6 +48,23 @@ fn cores_memory_energy_and_carbon_follow_their_definitions() {
     let xids = site.get("xids", "host=east-2")["xids"].clone();
     assert_eq!(column(&xids, "/time"), json!([rfc3339(site.start + 2_100 - 7)]));
     assert_eq!(site.get("xids", "device=GPU-east-2-1")["xids"], json!([]));
+}
+
+#[test]
+fn totals_are_averages_over_time_and_parts() {
+    let site = Site::start();
+    // Half of one GPU, whose SM activity is 60%.
+    let speech = site.get("fleet/funnel", "tag=team:speech&metrics=cores_used,core_limit");
+    assert_figures(&speech["derived"], &json!({"core_limit": 500, "cores_used": 300}));
+
+    // One idle spot GPU at a time, replaced every five minutes.
+    for (number, time) in hour_from(site.start).into_iter().enumerate() {
+        let mut batch = idle_batch(&format!("spot-{number}"), &[time]);
+        batch["host"]["tags"] = json!({"aws:autoscaling:group": "spot"});
+        site.server.api.post(INGEST, &batch).json();
+    }
+    let spot = funnel_with(&site.server.api, "tag=aws_autoscaling_group:spot&metrics=all", 1.0);
+    assert_figures(&spot["derived"], &json!({"total_devices": 12, "average_idle_devices": 1}));
 }
 
 #[test]
@@ -93,6 +112,12 @@ fn a_graph_has_the_top_ten_and_the_rest_and_shows_gaps() {
     let series =
         |query: &str| server.api.get(&format!("/api/v1/fleet/series?{window}&{query}")).json();
 
+    // The step follows the samples in the window, and not the hosts' pace now.
+    for number in 1..=13 {
+        let mut batch = idle_batch(&format!("gpu-{number:02}"), &[start + HOUR]);
+        batch["samples"][0]["interval_seconds"] = 10.into();
+        server.api.post(INGEST, &batch).json();
+    }
     let by_host = series("by=host&metrics=power_watts,total_devices,idle_cost");
     assert_eq!(by_host["times"], json!([300, 600, 900].map(|end| rfc3339(start + end))));
     let lines = |graph: usize| &by_host["graphs"][graph]["lines"];

@@ -26,6 +26,7 @@ fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
     let page = admin.open("/").text;
     assert!(page.contains("$4.25") && !page.contains("built-in prices"));
     assert!(admin.open("/?window=15m").text.contains("No GPU reported in this time frame"));
+    assert!(admin.open("/fleet?window=15m").text.contains("unreported"));
     for (path, status, words) in [
         ("/?window=soon", 400, "use 15m"),
         ("/fleet?graph=speed", 400, "is not a metric"),

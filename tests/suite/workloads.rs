@@ -86,6 +86,42 @@ fn a_search_finds_an_old_workload_and_an_end_is_dated_exactly() {
 }
 
 #[test]
+fn a_backlog_that_follows_the_live_sample_is_part_of_a_workloads_life() {
+    let server = Server::start(&["serve"]);
+    let start = past_hour();
+    for ends in [&[600][..], &[420, 480, 540], &[360]] {
+        let mut batch = idle_batch("a", &Vec::from_iter(ends.iter().map(|end| start + end)));
+        batch["samples"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|s| s["interval_seconds"] = 60.into());
+        server.api.post(INGEST, &batch).json();
+    }
+    funnel_with(&server.api, "", 5.0 / 60.0);
+    let number = server.api.get("/api/v1/workloads?q=job").json()["rows"][0]["number"].clone();
+    let workload = server.api.get(&format!("/api/v1/workloads/{number}")).json();
+    assert_figures(&workload["gpu_hours"], &json!({"total": 5.0 / 60.0}));
+}
+
+#[test]
+fn a_rule_about_a_hosts_user_does_not_reach_another_users_work() {
+    let server = Server::start(&["serve"]);
+    server.api.post(RULES, &json!({"key": "user", "value": "user-1", "team": "vision"})).json();
+    for (host, tags) in [("a", json!({"user": "user-2"})), ("b", json!({"namespace": "any"}))] {
+        let mut batch = idle_batch(host, &hour_from(past_hour()));
+        (batch["host"]["tags"], batch["workloads"][0]["tags"]) = (json!({"user": "user-1"}), tags);
+        server.api.post(INGEST, &batch).json();
+    }
+    funnel_with(&server.api, "", 2.0);
+    let names = |query: &str| {
+        column(&server.api.get(&format!("/api/v1/fleet?{query}")).json()["rows"], "/name")
+    };
+    assert_eq!([names("tag=team:vision"), names("untagged=team")], [json!(["b"]), json!(["a"])]);
+    assert_eq!(names("group=team"), json!(["vision", null]));
+}
+
+#[test]
 fn a_rule_gives_history_a_team_after_a_preview_and_a_tag_beats_it() {
     let site = Site::start();
     let api = &site.server.api;

@@ -5,7 +5,7 @@ use gpuherd_protocol::Tags;
 use super::prices::Price;
 use super::{MICROS, estimates};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     pub micros_per_gpu_hour: u64,
     /// Built in, not set by the organisation.

@@ -83,7 +83,7 @@ impl CarbonBook {
     }
 
     /// For each kWh that a GPU on this host uses.
-    pub fn grams_per_gpu_kwh(&self, tags: &Tags) -> Option<f64> {
+    pub fn micrograms_per_kwh(&self, tags: &Tags) -> Option<u64> {
         let [provider, region, data_center] =
             ["provider", "region", "data_center"].map(|key| tags.get(key));
         let fits = |wanted: &Option<String>, own: Option<&String>| {
@@ -93,7 +93,7 @@ impl CarbonBook {
             fits(&factor.provider, provider)
                 && (fits(&factor.region, region) || fits(&factor.region, data_center))
         });
-        factor.map(|factor| factor.pue * factor.grams_per_kwh)
+        factor.map(|factor| (factor.pue * factor.grams_per_kwh * 1e6).round() as u64)
     }
 }
 

@@ -49,8 +49,9 @@ impl Answer {
         question: Question,
         mut tally: Tally,
         known: &Known,
-    ) -> Result<Self> {
-        let (groups, whole) = tally.take(known)?;
+        seconds: i64,
+    ) -> Self {
+        let (groups, whole) = tally.take(known, Some(seconds));
         let model = |&gpu: &u32| known.devices[gpu as usize].entry.tags.get("model").cloned();
         let named = tally.sieve.keys.into_iter().zip(groups).filter_map(|(key, group)| {
             let group = group?;
@@ -59,7 +60,7 @@ impl Answer {
             let device = known.devices[group.newest.1 as usize].clone();
             Some(NamedGroup { key, totals: group.totals, device, models })
         });
-        Ok(Self { window, question, groups: named.collect(), whole })
+        Self { window, question, groups: named.collect(), whole }
     }
 
     /// All groups together, with each GPU counted once.

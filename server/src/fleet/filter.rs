@@ -147,8 +147,8 @@ impl Filter {
         verdict
     }
 
-    pub(super) fn judge_holder(&self, tags: &Tags) -> Verdict {
-        let mut verdict = self.judge(tags, |key| holder_can_set(key) && tags.contains_key(key));
+    pub(super) fn judge_holder(&self, tags: &Tags, decides: impl Fn(&str) -> bool) -> Verdict {
+        let mut verdict = self.judge(tags, decides);
         verdict.decided |= self.word_bits(|word| has_word(tags, word));
         verdict
     }
@@ -201,7 +201,10 @@ mod tests {
         let host = filter.judge_host(&tags(&[("team", "infra"), ("cluster", "east")]));
         let host =
             filter.judge_names(host, Names { host_id: "7", host: "Gpu-01", uuid: "GPU-5d1e" });
-        host.passes_with(filter.judge_holder(&tags(holder)))
+        let holder = tags(holder);
+        host.passes_with(
+            filter.judge_holder(&holder, |key| holder_can_set(key) && holder.contains_key(key)),
+        )
     }
 
     #[test]

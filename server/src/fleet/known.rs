@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use foldhash::HashMap;
 use gpuherd_protocol::Tags;
 use rustc_hash::FxHashMap;
 
@@ -17,10 +18,12 @@ pub struct Known {
     pub devices: Vec<KnownDevice>,
     /// The first is nobody.
     pub owners: Vec<Arc<Tags>>,
-    device_slots: FxHashMap<i64, u32>,
-    owner_slots: FxHashMap<i64, u32>,
+    device_slots: Slots,
+    owner_slots: Slots,
     hosts: FxHashMap<i64, Arc<HostBrief>>,
     gpus: FxHashMap<Digest, u32>,
+    /// By name, and by tag set to save looking the name up.
+    models: (HashMap<Option<String>, u32>, FxHashMap<i64, u32>),
 }
 
 #[derive(Clone)]
@@ -29,6 +32,8 @@ pub struct KnownDevice {
     pub host: Arc<HostBrief>,
     /// The slot of the first entry with this UUID, which stands for the physical GPU.
     pub gpu: u32,
+    /// Equal for devices of one model.
+    pub model: u32,
 }
 
 /// A rollup, with the slots of each cell.
@@ -51,8 +56,9 @@ impl Known {
         Self {
             devices: Vec::new(),
             owners: vec![Arc::default()],
-            device_slots: FxHashMap::default(),
-            owner_slots: FxHashMap::from_iter([(0, 0)]),
+            device_slots: Slots::default(),
+            owner_slots: Slots { all: FxHashMap::from_iter([(0, 0)]), recent: Vec::new() },
+            models: Default::default(),
             hosts: FxHashMap::default(),
             gpus: FxHashMap::default(),
         }
@@ -64,18 +70,18 @@ impl Known {
         organisation: OrganisationId,
         (bucket, rollup): (i64, Rollup),
     ) -> Result<Cells> {
-        let mut devices = slots(&self.device_slots, &rollup.devices, rollup.cells);
+        let mut devices = self.device_slots.of(&rollup.devices, rollup.cells);
         if let Err(unknown) = &devices {
             self.learn_devices(store, organisation, unknown).await?;
-            devices = slots(&self.device_slots, &rollup.devices, rollup.cells);
+            devices = self.device_slots.of(&rollup.devices, rollup.cells);
         }
-        let mut owners = slots(&self.owner_slots, &rollup.owners, rollup.cells);
+        let mut owners = self.owner_slots.of(&rollup.owners, rollup.cells);
         if let Err(unknown) = &owners {
             for (id, tags) in store.dictionary.tag_sets(organisation, unknown).await? {
-                self.owner_slots.insert(id, self.owners.len() as u32);
+                self.owner_slots.all.insert(id, self.owners.len() as u32);
                 self.owners.push(tags);
             }
-            owners = slots(&self.owner_slots, &rollup.owners, rollup.cells);
+            owners = self.owner_slots.of(&rollup.owners, rollup.cells);
         }
         let (devices, owners) =
             devices.ok().zip(owners.ok()).context("a rollup has unknown ids")?;
@@ -102,30 +108,49 @@ impl Known {
             let slot = self.devices.len() as u32;
             let host = Arc::clone(self.hosts.get(&entry.host_id).context("a device has no host")?);
             let gpu = *self.gpus.entry(entry.gpu).or_insert(slot);
-            self.device_slots.insert(id, slot);
-            self.devices.push(KnownDevice { entry, host, gpu });
+            let (by_name, by_tag_set) = &mut self.models;
+            let by_name = || *by_name.entry(entry.tags.get("model").cloned()).or_insert(slot);
+            let model = *by_tag_set.entry(entry.tag_set_id).or_insert_with(by_name);
+            self.device_slots.all.insert(id, slot);
+            self.devices.push(KnownDevice { entry, host, gpu, model });
         }
         Ok(())
     }
 
     pub fn device(&self, id: i64) -> Option<&KnownDevice> {
-        self.devices.get(*self.device_slots.get(&id)? as usize)
+        self.devices.get(*self.device_slots.all.get(&id)? as usize)
     }
 }
 
-/// Each cell's slot, or else the distinct ids that have none.
-fn slots(known: &FxHashMap<i64, u32>, ids: &Column, cells: usize) -> Result<Vec<u32>, Vec<i64>> {
-    if ids.is_zero() {
-        return Ok(Vec::new());
-    }
-    let (mut unknown, mut slots) = (Vec::new(), vec![0; cells]);
-    for (cell, slot) in slots.iter_mut().enumerate() {
-        match known.get(&ids.id_at(cell)) {
-            Some(&found) => *slot = found,
-            None => unknown.push(ids.id_at(cell)),
+#[derive(Default)]
+struct Slots {
+    all: FxHashMap<i64, u32>,
+    /// Indexed by an id's low bits. Ids are mostly consecutive, so this nearly always has the
+    /// answer, and is several times quicker than hashing.
+    recent: Vec<(i64, u32)>,
+}
+
+impl Slots {
+    /// Each cell's slot, or else the distinct ids that have none.
+    fn of(&mut self, ids: &Column, cells: usize) -> Result<Vec<u32>, Vec<i64>> {
+        if ids.is_zero() {
+            return Ok(Vec::new());
         }
+        self.recent.resize(self.all.len().next_power_of_two(), (-1, 0));
+        let (mask, mut unknown, mut slots) = (self.recent.len() - 1, Vec::new(), vec![0; cells]);
+        for (cell, slot) in slots.iter_mut().enumerate() {
+            let id = ids.id_at(cell);
+            let recent = &mut self.recent[id as usize & mask];
+            if recent.0 != id {
+                match self.all.get(&id) {
+                    Some(&found) => *recent = (id, found),
+                    None => unknown.push(id),
+                }
+            }
+            *slot = recent.1;
+        }
+        unknown.sort_unstable();
+        unknown.dedup();
+        if unknown.is_empty() { Ok(slots) } else { Err(unknown) }
     }
-    unknown.sort_unstable();
-    unknown.dedup();
-    if unknown.is_empty() { Ok(slots) } else { Err(unknown) }
 }

@@ -5,7 +5,6 @@ use gpuherd_protocol::Metric::{self, EccCorrected, EccUncorrected, Energy, Memor
 use gpuherd_protocol::Metric::{PcieRx, PcieTx, Power, SmActivity, WorkloadSmActivity};
 use gpuherd_protocol::{Aggregation, Scope};
 
-use super::tally::Detail;
 use super::totals::{ACTIVE, IDLE, Totals, UNALLOCATED, UNKNOWN};
 use crate::error::{Error, Result};
 
@@ -76,8 +75,8 @@ derived! {
         "GPUs whose active time, weighted by SM activity, was over half of their time."
         |t| Value::estimate(t.devices.effective.into(), t.effective_estimated);
     IdleDevices "average_idle_devices" "Average idle GPUs" "GPUs" Count []
-        "GPUs held and unused at an average moment: the idle share times the total devices."
-        |t| Value::exact(t.share(IDLE)? * f64::from(t.devices.total));
+        "GPUs held and unused at an average moment."
+        |t| Value::exact(t.share(IDLE)? * t.average_gpus()?);
     GpuHours "gpu_hours" "GPU-hours" "h" Amount []
         "Time that GPUs reported, in every state."
         |t| Value::exact(t.hours());
@@ -103,20 +102,20 @@ derived! {
         "Cores used over the core limit. Cores used is SM activity times the device's cores."
         |t| Some(t.share_of_capacity(SmActivity)?.times(100.0));
     CoresUsed "cores_used" "Cores used" "cores" Count [SmActivity]
-        "SM activity times the device's cores, over all of the row's GPUs."
-        |t| Some(t.share_of_capacity(SmActivity)?.times(t.core_limit.value()?.number));
+        "SM activity times the device's cores, over all of the row's GPUs at an average moment."
+        |t| t.used(SmActivity, t.cores);
     CoreLimit "core_limit" "Core limit" "cores" Count []
-        "The CUDA cores of all of the row's GPUs."
-        |t| t.core_limit.value();
+        "The CUDA cores of all of the row's GPUs at an average moment."
+        |t| t.limit(t.cores);
     MemoryUtilization "memory_utilization_percent" "Memory utilization" "%" Level [MemoryUsed]
         "GPU memory used over the memory limit. It is not DRAM activity."
         |t| Some(t.share_of_capacity(MemoryUsed)?.times(100.0));
     MemoryUsedTotal "memory_used_total_bytes" "Memory used" "B" Count [MemoryUsed]
-        "GPU memory in use, over all of the row's GPUs."
-        |t| Some(t.share_of_capacity(MemoryUsed)?.times(t.memory_limit.value()?.number));
+        "GPU memory in use, over all of the row's GPUs at an average moment."
+        |t| t.used(MemoryUsed, t.memory_bytes);
     MemoryLimit "memory_limit_bytes" "Memory limit" "B" Count []
-        "The memory of all of the row's GPUs."
-        |t| t.memory_limit.value();
+        "The memory of all of the row's GPUs at an average moment."
+        |t| t.limit(t.memory_bytes);
     Pcie "pcie_bytes_per_second" "PCIe throughput" "B/s" Level [PcieRx, PcieTx]
         "PCIe traffic in both directions, for each GPU."
         |t| Value::sum(t.metric(PcieRx), t.metric(PcieTx));
@@ -196,10 +195,8 @@ impl Measure {
         self.describe(of_metric, |spec| spec.kind == Kind::Amount)
     }
 
-    pub(super) fn detail(self) -> Detail {
-        let of_derived =
-            |spec: &Spec| if spec.kind == Kind::Count { Detail::Gpus } else { Detail::Devices };
-        self.describe(|_| Detail::Metrics, of_derived)
+    pub(super) fn counts_gpus(self) -> bool {
+        self.describe(|_| false, |spec| spec.kind == Kind::Count)
     }
 
     pub(super) fn needs(self) -> &'static [Metric] {

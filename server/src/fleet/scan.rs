@@ -10,7 +10,7 @@ use super::known::{Cells, Known};
 use super::measure::metrics_for;
 use super::query::{Grouping, Question};
 use super::sieve::{Books, Sieve, needs_owners};
-use super::tally::{Detail, Tally};
+use super::tally::Tally;
 use crate::accounts::OrganisationId;
 use crate::cost::carbon::{self, CarbonBook};
 use crate::cost::{PriceBook, prices};
@@ -56,16 +56,25 @@ impl<'a> Fleet<'a> {
         let plan = self.plan(window, &questions).await?;
         let mut tallies = Vec::from_iter(questions.iter().map(|question| {
             let sieve = Sieve::new(&question.filter, &question.grouping, &self.books);
-            Tally::new(sieve, metrics_for(&question.measures), Detail::Gpus)
+            Tally::new(sieve, metrics_for(&question.measures), true)
         }));
         let add = |known: &Known, cells: &Cells| {
             tallies.iter_mut().try_for_each(|tally| tally.add(known, cells))
         };
-        let known = self.scan(&plan, add).await?;
-        let finish = |(tally, question): (Tally, &Question)| {
-            Answer::new(window, question.clone(), tally, &known)
+        let counts =
+            questions.iter().flat_map(|question| &question.measures).any(|m| m.counts_gpus());
+        let seconds = async {
+            if counts {
+                hosts::seconds_reported(self.store, self.organisation, window).await
+            } else {
+                Ok(0)
+            }
         };
-        tallies.into_iter().zip(&questions).map(finish).collect()
+        let (known, seconds) = tokio::try_join!(self.scan(&plan, add), seconds)?;
+        let finish = |(tally, question): (Tally, &Question)| {
+            Answer::new(window, question.clone(), tally, &known, seconds)
+        };
+        Ok(tallies.into_iter().zip(&questions).map(finish).collect())
     }
 
     /// The least that must be read to answer these.

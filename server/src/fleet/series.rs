@@ -11,7 +11,7 @@ use super::measure::{Measure, Value};
 use super::query::{Grouping, Order, Question};
 use super::scan::Fleet;
 use super::sieve::{GroupKey, Sieve};
-use super::tally::{Detail, Tally};
+use super::tally::Tally;
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::telemetry::{DAY, HOUR, HostPlace, Level, Window, hosts, log, workloads};
@@ -132,10 +132,9 @@ impl Fleet<'_> {
         let mut plan = self.plan(window, std::slice::from_ref(&question)).await?;
         let mut sieve = Sieve::new(filter, grouping, &self.books);
         sieve.limit_to(keys)?;
-        let detail =
-            measures.iter().map(|measure| measure.detail()).max().unwrap_or(Detail::Metrics);
-        plan.wanted.states = detail > Detail::Metrics;
-        let tally = Tally::new(sieve, plan.wanted.metrics.clone(), detail);
+        plan.wanted.states = measures.iter().any(|measure| matches!(measure, Measure::Derived(_)));
+        let count_gpus = measures.iter().any(|measure| measure.counts_gpus());
+        let tally = Tally::new(sieve, plan.wanted.metrics.clone(), count_gpus);
         let graphs = measures.iter().map(|&measure| Graph::new(measure, lines.clone())).collect();
         let (from, to) = (from_unix(window.from), from_unix(window.to));
         let series = Series { from, to, step_seconds: None, times: Vec::new(), graphs };
@@ -145,12 +144,12 @@ impl Fleet<'_> {
             let mut known = self.known.lock().await;
             for (span, rollup) in log::singles(self.store, self.organisation, host, window).await? {
                 if span.from > plot.drawn_to {
-                    plot.end_point(&known, span.from, None)?;
+                    plot.end_point(&known, span.from, None);
                 }
                 let cells =
                     known.place(self.store, self.organisation, (span.to - 1, rollup)).await?;
                 plot.tally.add(&known, &cells)?;
-                plot.end_point(&known, span.to, Some(span.to - span.from))?;
+                plot.end_point(&known, span.to, Some(span.to - span.from));
             }
             return Ok(plot.series);
         }
@@ -159,11 +158,11 @@ impl Fleet<'_> {
         (plot.series.step_seconds, plan.coarsest) = (Some(step), coarsest);
         let now = self.store.clock.unix();
         let add = |known: &Known, cells: &Cells| {
-            plot.end_steps(known, step, cells.bucket - cells.bucket.rem_euclid(step), now)?;
+            plot.end_steps(known, step, cells.bucket - cells.bucket.rem_euclid(step), now);
             plot.tally.add(known, cells)
         };
         let known = self.scan(&plan, add).await?;
-        plot.end_steps(&known, step, window.to, now)?;
+        plot.end_steps(&known, step, window.to, now);
         Ok(plot.series)
     }
 
@@ -172,8 +171,11 @@ impl Fleet<'_> {
             window.from >= self.store.retention.minutes_kept_from(self.store.clock.unix());
         // A step shorter than the samples would be mostly gaps.
         let shortest = match minutes_kept {
-            true => hosts::longest_interval(self.store, self.organisation, window.from).await?,
             false => Level::Quarter.seconds(),
+            true if hosts::has_long_samples(self.store, self.organisation, window.from).await? => {
+                300
+            }
+            true => 0,
         };
         let fits = |&(longest, step, _): &(i64, i64, Level)| {
             window.to - window.from <= longest && step >= shortest
@@ -205,20 +207,21 @@ struct Plot<'a> {
 }
 
 impl Plot<'_> {
-    fn end_steps(&mut self, known: &Known, step: i64, until: i64, now: i64) -> Result<()> {
+    fn end_steps(&mut self, known: &Known, step: i64, until: i64, now: i64) {
         while self.drawn_to < until {
             let start = self.drawn_to;
             let end = until.min(start - start.rem_euclid(step) + step);
             let seconds = end.min(now) - start;
             let settled = end <= now - USUAL_LAG || seconds >= 10 * USUAL_LAG;
-            self.end_point(known, end, settled.then_some(seconds))?;
+            // A sample counts whole where it ends, which would swell a step that begins late.
+            let settled = settled && (start % step == 0 || seconds >= HOUR);
+            self.end_point(known, end, settled.then_some(seconds));
         }
-        Ok(())
     }
 
     /// Without its `seconds`, a point has no rates.
-    fn end_point(&mut self, known: &Known, time: i64, seconds: Option<i64>) -> Result<()> {
-        let (groups, _) = self.tally.take(known)?;
+    fn end_point(&mut self, known: &Known, time: i64, seconds: Option<i64>) {
+        let (groups, _) = self.tally.take(known, seconds);
         for (graph, measure) in self.series.graphs.iter_mut().zip(self.measures) {
             let per_hour = seconds.map(|seconds| HOUR as f64 / seconds as f64);
             let scale = if graph.per_hour { per_hour } else { Some(1.0) };
@@ -231,7 +234,6 @@ impl Plot<'_> {
         }
         self.series.times.push(from_unix(time));
         self.drawn_to = time;
-        Ok(())
     }
 }
 

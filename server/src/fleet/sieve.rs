@@ -12,7 +12,7 @@ use super::totals::Terms;
 use crate::cost::PriceBook;
 use crate::cost::carbon::CarbonBook;
 use crate::error::{Error, Result};
-use crate::ownership::{RuleBook, TEAM};
+use crate::ownership::{RuleBook, RuleKey, TEAM};
 
 /// Bounds a query's memory. Each device of the largest supported fleet can still be a row.
 pub const MOST_GROUPS: usize = 150_000;
@@ -62,9 +62,11 @@ pub struct Sieve<'a> {
     /// The start and the end of the time for which the views below hold.
     period: (i64, i64),
     pub devices: Vec<DeviceView>,
-    /// With the team rules applied, and without.
-    owners: Vec<[OwnerView; 2]>,
-    by_tag_set: FxHashMap<i64, DeviceView>,
+    /// One view for each [`DeviceView::team_source`].
+    owners: Vec<[OwnerView; 5]>,
+    by_tag_set: FxHashMap<i64, (DeviceView, Terms)>,
+    pub classes: Vec<Terms>,
+    class_numbers: HashMap<Terms, u32>,
     pub keys: Vec<GroupKey>,
     numbers: HashMap<GroupKey, u32>,
     /// Set when no new group may be made.
@@ -75,10 +77,13 @@ pub struct Sieve<'a> {
 pub struct DeviceView {
     verdict: Verdict,
     group: u32,
-    /// The host's own `team` tag beats a rule about the holder.
-    has_team: bool,
-    pub terms: Terms,
+    /// Where the host's team comes from: a rule, by its [`RuleKey`], or one of the two below.
+    team_source: u8,
+    pub class: u32,
 }
+
+const NO_TEAM: u8 = 3;
+const OWN_TAG: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 struct OwnerView {
@@ -100,6 +105,8 @@ impl<'a> Sieve<'a> {
             devices: Vec::new(),
             owners: Vec::new(),
             by_tag_set: FxHashMap::default(),
+            classes: Vec::new(),
+            class_numbers: HashMap::default(),
             keys: Vec::new(),
             numbers: HashMap::default(),
             rest: None,
@@ -140,7 +147,7 @@ impl<'a> Sieve<'a> {
             let view = &self.devices[device as usize];
             let owner =
                 cells.owners.get(cell as usize).and_then(|&slot| self.owners.get(slot as usize));
-            let owner = owner.map_or_else(OwnerView::default, |v| v[usize::from(view.has_team)]);
+            let owner = owner.map_or_else(OwnerView::default, |v| v[usize::from(view.team_source)]);
             let workload = cells.rollup.workloads.id_at(cell as usize);
             if !view.verdict.passes_with(owner.verdict)
                 || self.filter.workloads.as_ref().is_some_and(|only| !only.contains(&workload))
@@ -170,8 +177,7 @@ impl<'a> Sieve<'a> {
         }
         if needs_owners(self.filter, self.grouping) {
             for tags in &known.owners[self.owners.len()..] {
-                let mapped = self.books.rules.apply(tags, self.period.0);
-                let views = [self.view_owner(&mapped)?, self.view_owner(tags)?];
+                let views = self.view_owner(tags)?;
                 self.owners.push(views);
             }
         }
@@ -180,15 +186,20 @@ impl<'a> Sieve<'a> {
 
     fn view_device(&mut self, device: &KnownDevice) -> Result<DeviceView> {
         let KnownDevice { entry, host, .. } = device;
-        let mut view = match self.by_tag_set.get(&entry.tag_set_id) {
-            Some(&view) => view,
+        let (mut view, terms) = match self.by_tag_set.get(&entry.tag_set_id) {
+            Some(&seen) => seen,
             None => {
-                let view = self.view_host_tags(&entry.tags)?;
-                *self.by_tag_set.entry(entry.tag_set_id).or_insert(view)
+                let seen = self.view_host_tags(&entry.tags)?;
+                *self.by_tag_set.entry(entry.tag_set_id).or_insert(seen)
             }
         };
         view.verdict = self.filter.judge_names(view.verdict, device.names());
-        view.terms.personal = host.personal;
+        let (core_count, memory_total_bytes) = (entry.core_count, entry.memory_total_bytes);
+        let terms = Terms { core_count, memory_total_bytes, personal: host.personal, ..terms };
+        view.class = *self.class_numbers.entry(terms).or_insert_with(|| {
+            self.classes.push(terms);
+            self.classes.len() as u32 - 1
+        });
         view.group = match self.grouping {
             Grouping::Host => self.group(GroupKey::Host(host.number))?,
             Grouping::Device => self.group(GroupKey::Gpu(device.gpu))?,
@@ -197,26 +208,47 @@ impl<'a> Sieve<'a> {
         Ok(view)
     }
 
-    fn view_host_tags(&mut self, own: &Tags) -> Result<DeviceView> {
+    fn view_host_tags(&mut self, own: &Tags) -> Result<(DeviceView, Terms)> {
         let (Books { prices, rules, carbon, .. }, (time, _)) = (self.books, self.period);
         let tags = rules.apply(own, time);
         let value = if let Grouping::Tag(key) = self.grouping { tags.get(key) } else { None };
-        let (rate, grams_per_kwh) = (prices.rate(own, time), carbon.grams_per_gpu_kwh(own));
-        Ok(DeviceView {
+        let by_rule = rules.matching(own, time).map_or(NO_TEAM, |rule| rule.key as u8);
+        let view = DeviceView {
             verdict: self.filter.judge_host(&tags),
             group: self.group(GroupKey::Text(value.cloned()))?,
-            has_team: own.contains_key(TEAM),
-            terms: Terms { rate, grams_per_kwh, personal: false },
-        })
+            team_source: if own.contains_key(TEAM) { OWN_TAG } else { by_rule },
+            class: 0,
+        };
+        let (rate, micrograms_per_kwh) = (prices.rate(own, time), carbon.micrograms_per_kwh(own));
+        Ok((view, Terms { rate, micrograms_per_kwh, ..Terms::default() }))
     }
 
-    fn view_owner(&mut self, tags: &Tags) -> Result<OwnerView> {
-        let value = match self.grouping {
-            Grouping::Tag(key) if holder_can_set(key) => tags.get(key),
+    /// A host's own `team` tag beats a rule about its holder. A rule about the host's `user`, say,
+    /// does not reach a holder with another user.
+    fn view_owner(&mut self, own: &Tags) -> Result<[OwnerView; 5]> {
+        let tags = self.books.rules.apply(own, self.period.0);
+        let mut views = [self.judge_owner(&tags, None)?; 5];
+        if !own.contains_key(TEAM) && tags.contains_key(TEAM) {
+            views[usize::from(OWN_TAG)] = self.judge_owner(own, None)?;
+        } else if !tags.contains_key(TEAM) {
+            for key in RuleKey::ALL.into_iter().filter(|key| own.contains_key(key.tag())) {
+                views[key as usize] = self.judge_owner(own, Some(TEAM))?;
+            }
+        }
+        Ok(views)
+    }
+
+    /// The holder is taken to have removed the `cleared` tag.
+    fn judge_owner(&mut self, tags: &Tags, cleared: Option<&str>) -> Result<OwnerView> {
+        let decides =
+            |key: &str| holder_can_set(key) && (tags.contains_key(key) || cleared == Some(key));
+        let group = match self.grouping {
+            Grouping::Tag(key) if decides(key) => {
+                Some(self.group(GroupKey::Text(tags.get(key).cloned()))?)
+            }
             _ => None,
         };
-        let group = value.map(|value| self.group(GroupKey::Text(Some(value.clone()))));
-        Ok(OwnerView { verdict: self.filter.judge_holder(tags), group: group.transpose()? })
+        Ok(OwnerView { verdict: self.filter.judge_holder(tags, decides), group })
     }
 
     fn group(&mut self, key: GroupKey) -> Result<u32> {

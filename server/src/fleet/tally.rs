@@ -1,5 +1,5 @@
-//! Adds cells into groups, in two steps. Cells first go into leaves, one for each device and group,
-//! with plain additions. Prices, sizes and distinct GPUs are then applied once for each leaf.
+//! Adds cells into groups, in two steps. Cells first go into leaves, one for each group and class of
+//! device, with plain additions. Prices and sizes are then applied once for each leaf.
 
 use gpuherd_protocol::{Aggregation, Metric};
 use rustc_hash::FxHashMap;
@@ -8,36 +8,26 @@ use super::known::{Cells, Known};
 use super::sieve::{Kept, Sieve};
 use super::totals::{GpuMark, Measured, Totals};
 use crate::error::{Error, Result};
-use crate::telemetry::{Rollup, Time};
+use crate::telemetry::{Level, Rollup, SM_STEPS, Time, WHOLE};
 
-/// Beyond one for each device. Past this the leaves are folded and made afresh.
-const SPARE_LEAVES: usize = 50_000;
-/// About 70 MB: a month of 10,000 GPUs that each serve ten users a day.
+/// Of a group and a GPU. About 70 MB: a month of 10,000 GPUs that each serve ten users a day.
 const MOST_PAIRS: usize = 3_600_000;
-const NO_LEAF: (u32, u32) = (u32::MAX, 0);
-
-/// How much of a tally will be read. Each costs more than the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Detail {
-    /// Only stored metrics, so a group's devices can share one leaf.
-    Metrics,
-    /// Also what depends on states, prices and sizes.
-    Devices,
-    /// Also how many distinct GPUs there were.
-    Gpus,
-}
+/// More cells than this could take a leaf's effective time past 64 bits.
+const CELLS_BETWEEN_FOLDS: u64 =
+    (1 << 63) / (Level::SixHours.seconds() as u64 * WHOLE as u64 * SM_STEPS);
 
 pub struct Tally<'a> {
-    detail: Detail,
     pub sieve: Sieve<'a>,
     metrics: Vec<Metric>,
     kept: Vec<Kept>,
     leaves: Vec<Leaf>,
     /// For each metric, side by side with `leaves`.
     readings: Vec<Vec<LeafReading>>,
+    /// By class and group.
     leaf_numbers: FxHashMap<(u32, u32), u32>,
-    /// Each device's last group and leaf, which the next cell nearly always shares.
-    last_leaves: Vec<(u32, u32)>,
+    unfolded_cells: u64,
+    /// For each device.
+    runs: Vec<Run>,
     /// By group and GPU. `None` when nobody will ask how many there were.
     marks: Option<FxHashMap<(u32, u32), GpuMark>>,
     groups: Vec<Option<Group>>,
@@ -52,9 +42,9 @@ pub struct Group {
 }
 
 struct Leaf {
-    device: u32,
+    class: u32,
     group: u32,
-    newest_bucket: i64,
+    newest: (i64, u32),
     time: Time,
 }
 
@@ -65,104 +55,134 @@ struct LeafReading {
     estimated: u64,
 }
 
+/// A device's cells since it last changed group. Its next cell nearly always continues the run.
+#[derive(Clone, Copy)]
+struct Run {
+    group: u32,
+    leaf: u32,
+    mark: GpuMark,
+}
+
+const NO_RUN: Run = Run { group: u32::MAX, leaf: 0, mark: GpuMark::NONE };
+
 impl<'a> Tally<'a> {
-    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, detail: Detail) -> Self {
+    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, count_gpus: bool) -> Self {
         Self {
-            detail,
             sieve,
             readings: vec![Vec::new(); metrics.len()],
             metrics,
             kept: Vec::new(),
             leaves: Vec::new(),
             leaf_numbers: FxHashMap::default(),
-            last_leaves: Vec::new(),
-            marks: (detail == Detail::Gpus).then(FxHashMap::default),
+            unfolded_cells: 0,
+            runs: Vec::new(),
+            marks: count_gpus.then(FxHashMap::default),
             groups: Vec::new(),
         }
     }
 
     pub fn add(&mut self, known: &Known, cells: &Cells) -> Result<()> {
-        let crowded = self.leaves.len() > known.devices.len() + SPARE_LEAVES;
-        if crowded || self.sieve.expires_at(cells.bucket) {
-            self.fold(known)?;
+        if self.sieve.expires_at(cells.bucket) {
+            self.fold();
+            self.end_runs(known);
+        } else if self.unfolded_cells > CELLS_BETWEEN_FOLDS {
+            self.fold();
         }
-        if crowded {
-            self.leaves.clear();
-            self.leaf_numbers.clear();
-            self.last_leaves.clear();
-        }
-        self.sieve.sift(known, cells, &mut self.kept)?;
-        self.last_leaves.resize(known.devices.len(), NO_LEAF);
-        // From here on, a kept cell's `group` is its leaf.
-        for Kept { cell, device, group } in &mut self.kept {
-            let last = &mut self.last_leaves[*device as usize];
-            if last.0 != *group {
-                let apart = if self.detail == Detail::Metrics { 0 } else { *device };
-                let leaf = self.leaf_numbers.entry((apart, *group)).or_insert_with(|| {
-                    let (device, group, time) = (*device, *group, Time::default());
-                    self.leaves.push(Leaf { device, group, newest_bucket: 0, time });
-                    self.leaves.len() as u32 - 1
-                });
-                *last = (*group, *leaf);
+        let mut kept = std::mem::take(&mut self.kept);
+        self.sieve.sift(known, cells, &mut kept)?;
+        self.unfolded_cells += kept.len() as u64;
+        self.runs.resize(known.devices.len(), NO_RUN);
+        for Kept { cell, device, group } in &mut kept {
+            if self.runs[*device as usize].group != *group {
+                self.start_run(known, *device, *group);
             }
-            *group = last.1;
-            let leaf = &mut self.leaves[last.1 as usize];
-            leaf.time.add(&cells.rollup.time.at(*cell as usize));
-            leaf.newest_bucket = cells.bucket;
+            let (run, time) =
+                (&mut self.runs[*device as usize], cells.rollup.time.at(*cell as usize));
+            run.mark.merge(GpuMark::of(&time));
+            let leaf = &mut self.leaves[run.leaf as usize];
+            leaf.time.add(&time);
+            leaf.newest = (cells.bucket, *device);
+            // From here on, a kept cell's `group` is its leaf.
+            *group = run.leaf;
         }
         for (&metric, readings) in self.metrics.iter().zip(&mut self.readings) {
             readings.resize(self.leaves.len(), LeafReading::default());
-            add_readings(readings, &self.kept, &cells.rollup, metric);
+            add_readings(readings, &kept, &cells.rollup, metric);
         }
-        Ok(())
+        self.kept = kept;
+        match self.marks.as_ref().map(FxHashMap::len) {
+            Some(MOST_PAIRS..) => Err(Error::Malformed(
+                "group: has too many values on too many GPUs; choose a shorter window".into(),
+            )),
+            _ => Ok(()),
+        }
     }
 
-    /// The groups since the last call, by the sieve's numbers, and all of them together.
-    pub fn take(&mut self, known: &Known) -> Result<(Vec<Option<Group>>, Totals)> {
-        self.fold(known)?;
+    /// The groups since the last call, by the sieve's numbers, and all of them together. `seconds`
+    /// is the time that they are averages over, if that is known.
+    pub fn take(&mut self, known: &Known, seconds: Option<i64>) -> (Vec<Option<Group>>, Totals) {
+        self.fold();
         let mut groups = std::mem::take(&mut self.groups);
         let mut whole = Totals::new(&self.metrics);
-        groups.iter().flatten().for_each(|group| whole.merge(&group.totals));
-        let Some(marks) = &mut self.marks else { return Ok((groups, whole)) };
-        let entry = |gpu: u32| &known.devices[gpu as usize].entry;
-        let same_model = |a: u32, b: u32| {
-            entry(a).tag_set_id == entry(b).tag_set_id
-                || entry(a).tags.get("model") == entry(b).tags.get("model")
-        };
+        for group in groups.iter_mut().flatten() {
+            group.totals.seconds = seconds;
+            whole.merge(&group.totals);
+        }
+        whole.seconds = seconds;
+        if self.marks.is_some() {
+            self.end_runs(known);
+        }
+        let Some(marks) = &mut self.marks else { return (groups, whole) };
+        let model = |gpu: u32| known.devices[gpu as usize].model;
         let mut gpus: Vec<Option<GpuMark>> = vec![None; known.devices.len()];
         for ((number, gpu), mark) in marks.drain() {
-            gpus[gpu as usize].get_or_insert_default().merge(mark);
+            gpus[gpu as usize].get_or_insert(GpuMark::NONE).merge(mark);
             if let Some(group) = &mut groups[number as usize] {
-                group.totals.count_gpu(mark, entry(gpu));
-                if !group.models.iter().any(|&other| same_model(other, gpu)) {
+                mark.count_in(&mut group.totals.devices);
+                if group.models.iter().all(|&other| model(other) != model(gpu)) {
                     group.models.push(gpu);
                 }
             }
         }
-        for (gpu, mark) in (0..).zip(gpus) {
-            mark.inspect(|&mark| whole.count_gpu(mark, entry(gpu)));
-        }
-        Ok((groups, whole))
+        gpus.iter().flatten().for_each(|mark| mark.count_in(&mut whole.devices));
+        (groups, whole)
     }
 
-    /// Empties the leaves into the groups, on the terms that held while they were filled.
-    fn fold(&mut self, known: &Known) -> Result<()> {
+    fn start_run(&mut self, known: &Known, device: u32, group: u32) {
+        self.end_run(known, device as usize);
+        let class = self.sieve.devices[device as usize].class;
+        let leaf = *self.leaf_numbers.entry((class, group)).or_insert_with(|| {
+            self.leaves.push(Leaf { class, group, newest: (0, device), time: Time::default() });
+            self.leaves.len() as u32 - 1
+        });
+        self.runs[device as usize] = Run { group, leaf, mark: GpuMark::NONE };
+    }
+
+    fn end_run(&mut self, known: &Known, device: usize) {
+        let Run { group, mark, .. } = std::mem::replace(&mut self.runs[device], NO_RUN);
+        if let Some(marks) = self.marks.as_mut().filter(|_| group != NO_RUN.group) {
+            marks.entry((group, known.devices[device].gpu)).or_insert(GpuMark::NONE).merge(mark);
+        }
+    }
+
+    fn end_runs(&mut self, known: &Known) {
+        (0..self.runs.len()).for_each(|device| self.end_run(known, device));
+    }
+
+    /// Empties the leaves into the groups.
+    fn fold(&mut self) {
+        self.unfolded_cells = 0;
         self.groups.resize_with(self.sieve.keys.len(), || None);
-        for (at, leaf) in self.leaves.iter_mut().enumerate() {
-            let (time, newest) =
-                (std::mem::take(&mut leaf.time), (leaf.newest_bucket, leaf.device));
-            if time.total == 0 {
-                continue;
-            }
-            let device = &known.devices[leaf.device as usize];
-            let terms = &self.sieve.devices[leaf.device as usize].terms;
+        for (at, leaf) in self.leaves.iter_mut().enumerate().filter(|(_, leaf)| leaf.time.total > 0)
+        {
+            let (time, terms) =
+                (std::mem::take(&mut leaf.time), &self.sieve.classes[leaf.class as usize]);
             let group = self.groups[leaf.group as usize].get_or_insert_with(|| Group {
                 totals: Totals::new(&self.metrics),
-                newest,
+                newest: leaf.newest,
                 models: Vec::new(),
             });
-            group.newest = group.newest.max(newest);
-            group.totals.add_time(&time, terms);
+            group.newest = group.newest.max(leaf.newest);
             let readings = self.readings.iter_mut().map(|readings| {
                 let LeafReading { value, missing, estimated } = std::mem::take(&mut readings[at]);
                 Measured {
@@ -171,18 +191,8 @@ impl<'a> Tally<'a> {
                     estimated: estimated > 0,
                 }
             });
-            group.totals.add_readings(readings, &device.entry, terms);
-            if let Some(marks) = &mut self.marks {
-                marks.entry((leaf.group, device.gpu)).or_default().merge(GpuMark::of(&time));
-                if marks.len() > MOST_PAIRS {
-                    return Err(Error::Malformed(
-                        "group: has too many values on too many GPUs; choose a shorter window"
-                            .into(),
-                    ));
-                }
-            }
+            group.totals.add(&time, readings, terms);
         }
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use gpuherd_protocol::{Aggregation, Metric, Readings};
 use super::figures::{Cost, Devices, Figures, GpuHours};
 use super::measure::{Measure, Value};
 use crate::cost::{CURRENCY, MICROS, Rate};
-use crate::telemetry::{DeviceEntry, HOUR, SM_STEPS, Time, WHOLE};
+use crate::telemetry::{HOUR, SM_STEPS, Time, WHOLE};
 
 const GPU_HOUR: f64 = WHOLE as f64 * HOUR as f64;
 const JOULES_PER_KWH: f64 = 3.6e6;
@@ -32,11 +32,13 @@ pub struct Totals {
     pub energy_kwh: Sum,
     pub co2e_tonnes: Sum,
     pub devices: Devices,
-    pub core_limit: Sum,
-    pub memory_limit: Sum,
+    pub cores: Capacity,
+    pub memory_bytes: Capacity,
+    /// How long the fleet reported for, which is what totals are averaged over.
+    pub seconds: Option<i64>,
 }
 
-/// One metric over some time on one device. A float, since a year's sum passes 64 bits.
+/// One metric over some time on like devices. A float, since a year's sum passes 64 bits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measured {
     /// As in a rollup's column.
@@ -63,20 +65,32 @@ pub struct Sum {
     partial: bool,
 }
 
-/// What a device's time is worth, while prices stay the same.
+/// Cores or bytes, on the devices whose size is known.
 #[derive(Clone, Copy, Debug, Default)]
+pub struct Capacity {
+    size_times_weight: f64,
+    weight: u64,
+}
+
+/// What a device's time is worth. Devices on the same terms form a class, and are added together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub rate: Option<Rate>,
-    pub grams_per_kwh: Option<f64>,
+    pub micrograms_per_kwh: Option<u64>,
+    pub core_count: Option<i64>,
+    pub memory_total_bytes: Option<i64>,
     pub personal: bool,
 }
 
 /// How far down the funnel one GPU got, in a word, since a query can hold millions. The top is its
 /// effective time less half of its total time, and the two lowest bits are "allocated" and "active".
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct GpuMark(i64);
 
 impl GpuMark {
+    pub const NONE: Self = Self(0);
+
+    #[inline]
     pub fn of(time: &Time) -> Self {
         let margin = time.effective.cast_signed() - (time.total * (SM_STEPS / 2)).cast_signed();
         Self(
@@ -86,16 +100,34 @@ impl GpuMark {
         )
     }
 
+    #[inline]
     pub fn merge(&mut self, other: Self) {
         self.0 = ((self.0 & !3) + (other.0 & !3)) | (self.0 | other.0) & 3;
+    }
+
+    pub fn count_in(self, devices: &mut Devices) {
+        devices.total += 1;
+        devices.allocated += u32::from(self.0 & 2 != 0);
+        devices.active += u32::from(self.0 & 1 != 0);
+        devices.effective += u32::from(self.0 >> 2 > 0);
+    }
+}
+
+impl Capacity {
+    fn of(size: Option<i64>, weight: u64) -> Self {
+        size.map_or_else(Self::default, |size| Self {
+            size_times_weight: size as f64 * weight as f64,
+            weight,
+        })
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.size_times_weight += other.size_times_weight;
+        self.weight += other.weight;
     }
 }
 
 impl Sum {
-    fn add(&mut self, term: Option<f64>, estimated: bool) {
-        self.merge(Self { known: term, estimated, partial: term.is_none() });
-    }
-
     fn merge(&mut self, other: Self) {
         self.known = other.known.map(|term| self.known.unwrap_or(0.0) + term).or(self.known);
         self.estimated |= other.estimated;
@@ -130,6 +162,14 @@ impl Totals {
         Self { metrics: metrics.iter().map(empty).collect(), ..Self::default() }
     }
 
+    /// The readings are in the order of the metrics that this was made with.
+    pub fn add(&mut self, time: &Time, readings: impl Iterator<Item = Measured>, terms: &Terms) {
+        self.add_time(time, terms);
+        self.cores.merge(Capacity::of(terms.core_count, time.total));
+        self.memory_bytes.merge(Capacity::of(terms.memory_total_bytes, time.total));
+        self.add_readings(readings, time.total, terms);
+    }
+
     pub fn add_time(&mut self, time: &Time, terms: &Terms) {
         let micros = u128::from(terms.rate.map_or(0, |rate| rate.micros_per_gpu_hour));
         let weights = [time.active(), time.idle, time.unknown, time.unallocated];
@@ -149,11 +189,10 @@ impl Totals {
         }
     }
 
-    /// One device's readings, in the order of the metrics that this was made with.
-    pub fn add_readings(
+    fn add_readings(
         &mut self,
         readings: impl Iterator<Item = Measured>,
-        device: &DeviceEntry,
+        weight: u64,
         terms: &Terms,
     ) {
         let (mut energy, mut power) = (None, Measured::default());
@@ -167,37 +206,38 @@ impl Totals {
             };
             match total.metric {
                 Metric::SmActivity | Metric::WorkloadSmActivity => {
-                    of_capacity(device.core_count, |percent, cores| percent / 100.0 * cores);
+                    of_capacity(terms.core_count, |percent, cores| percent / 100.0 * cores);
                 }
-                Metric::MemoryUsed => of_capacity(device.memory_total_bytes, |bytes, _| bytes),
+                Metric::MemoryUsed => of_capacity(terms.memory_total_bytes, |bytes, _| bytes),
                 Metric::Energy => energy = Some(reading),
                 Metric::Power => power = reading,
                 _ => {}
             }
         }
         if let Some(energy) = energy {
-            self.add_energy(energy, power, terms);
+            self.add_energy(energy, power, weight, terms);
         }
     }
 
-    fn add_energy(&mut self, counted: Measured, power: Measured, terms: &Terms) {
+    fn add_energy(&mut self, counted: Measured, power: Measured, weight: u64, terms: &Terms) {
         let uncounted = power.present.saturating_sub(counted.present);
         let from_power = power.value * uncounted as f64 / power.present.max(1) as f64;
         let joules =
             Metric::Energy.from_steps(counted.value) + Metric::Power.from_steps(from_power);
-        let known = counted.present + uncounted > 0;
-        let kwh = known.then_some(joules / f64::from(WHOLE) / JOULES_PER_KWH);
-        self.energy_kwh.add(kwh, counted.estimated || uncounted > 0);
-        self.co2e_tonnes.add(kwh.zip(terms.grams_per_kwh).map(|(kwh, g)| kwh * g / 1e6), true);
-    }
-
-    pub fn count_gpu(&mut self, GpuMark(mark): GpuMark, device: &DeviceEntry) {
-        self.devices.total += 1;
-        self.devices.allocated += u32::from(mark & 2 != 0);
-        self.devices.active += u32::from(mark & 1 != 0);
-        self.devices.effective += u32::from(mark >> 2 > 0);
-        self.core_limit.add(device.core_count.map(|cores| cores as f64), false);
-        self.memory_limit.add(device.memory_total_bytes.map(|bytes| bytes as f64), false);
+        let known_weight = counted.present + uncounted;
+        let kwh = (known_weight > 0).then_some(joules / f64::from(WHOLE) / JOULES_PER_KWH);
+        let partial = known_weight < weight;
+        self.energy_kwh.merge(Sum {
+            known: kwh,
+            estimated: counted.estimated || uncounted > 0,
+            partial,
+        });
+        let tonnes = kwh.zip(terms.micrograms_per_kwh).map(|(kwh, rate)| kwh * rate as f64 / 1e12);
+        self.co2e_tonnes.merge(Sum {
+            known: tonnes,
+            estimated: true,
+            partial: partial || tonnes.is_none(),
+        });
     }
 
     /// Everything but the GPUs, which two groups may share.
@@ -218,6 +258,8 @@ impl Totals {
         }
         self.energy_kwh.merge(other.energy_kwh);
         self.co2e_tonnes.merge(other.co2e_tonnes);
+        self.cores.merge(other.cores);
+        self.memory_bytes.merge(other.memory_bytes);
     }
 
     pub fn weight(&self) -> u64 {
@@ -230,6 +272,30 @@ impl Totals {
 
     pub fn hours(&self) -> f64 {
         self.weight() as f64 / GPU_HOUR
+    }
+
+    /// The GPUs that it had at an average moment. A window's edges cut some samples and lag behind
+    /// others, so a figure within 2% of its count of GPUs is that count.
+    pub fn average_gpus(&self) -> Option<f64> {
+        let average =
+            self.weight() as f64 / f64::from(WHOLE) / self.seconds.filter(|&s| s > 0)? as f64;
+        let count = f64::from(self.devices.total);
+        Some(if average > 0.98 * count { count } else { average })
+    }
+
+    /// Over all of its GPUs, at an average moment.
+    pub fn limit(&self, of: Capacity) -> Option<Value> {
+        let number = (of.size_times_weight / self.weight() as f64 * self.average_gpus()?).round();
+        (of.weight > 0).then_some(Value {
+            number,
+            estimated: false,
+            partial: of.weight < self.weight(),
+        })
+    }
+
+    pub fn used(&self, metric: Metric, of: Capacity) -> Option<Value> {
+        let (share, limit) = (self.share_of_capacity(metric)?, self.limit(of)?);
+        Some(Value { number: share.number * limit.number, estimated: share.estimated, ..limit })
     }
 
     pub fn share(&self, state: usize) -> Option<f64> {

@@ -137,7 +137,9 @@ impl Fleet<'_> {
             entry.started_at.timestamp().max(now - self.store.retention.rollup_seconds() + HOUR);
         let to = entry.ended_at.map_or(now, |time| time.timestamp()).max(from + 1);
         let life = Window { from, to }.snapped(self.store.retention.minutes_kept_from(now));
-        let row = self.workload_rows(life, &Filter::default(), &[number]).await?.pop();
+        // Its dates can be short by a late sample's worth, though never beyond their quarter-hours.
+        let widened = Window { from: Level::Quarter.floor(from), to: Level::Quarter.ceil(to) };
+        let row = self.workload_rows(widened, &Filter::default(), &[number]).await?.pop();
         Ok((row.ok_or_else(|| missing("is too new or too old to have figures"))?, life))
     }
 
@@ -150,6 +152,8 @@ impl Fleet<'_> {
     ) -> Result<(Vec<i64>, usize)> {
         let plan = self.plan(window, &[Question::new(filter, Grouping::Workload, &[])]).await?;
         let (mut sieve, mut kept) = (Sieve::new(filter, &Grouping::Whole, &self.books), Vec::new());
+        // Hosts report at different moments, which must not shuffle the workloads that are running.
+        let current_from = self.store.clock.unix() - 3 * Level::Minute.seconds();
         // What to sort by, and then what breaks ties.
         let mut scores: FxHashMap<i64, [f64; 2]> = FxHashMap::default();
         let add = |known: &Known, cells: &Cells| {
@@ -159,12 +163,12 @@ impl Fleet<'_> {
                     cells.rollup.workloads.id_at(kept.cell as usize),
                     cells.rollup.time.at(kept.cell as usize),
                 );
-                let rate = sieve.devices[kept.device as usize].terms.rate;
+                let rate = sieve.classes[sieve.devices[kept.device as usize].class as usize].rate;
                 let price = rate.map_or(0.0, |rate| rate.micros_per_gpu_hour as f64);
                 let (total, idle) = (time.total as f64, time.idle as f64);
                 let [first, second] = scores.entry(number).or_default();
                 (*first, *second) = match query.order {
-                    WorkloadOrder::Recent => (cells.bucket as f64, 0.0),
+                    WorkloadOrder::Recent => (cells.bucket.min(current_from) as f64, 0.0),
                     WorkloadOrder::GpuHours => (*first + total, 0.0),
                     WorkloadOrder::Cost => (*first + total * price, *second + total),
                     WorkloadOrder::IdleCost => (*first + idle * price, *second + idle),
@@ -212,10 +216,9 @@ impl Fleet<'_> {
             let workload = entries.iter().find(|entry| entry.number == number)?.clone();
             let last =
                 workload.ended_at.map_or(window.to, |time| time.timestamp().min(window.to)) - 1;
-            let sides = [&workload.tags, &*group.device.entry.tags];
-            let by_rule = |tags| self.books.rules.apply(tags, last).get(TEAM).cloned();
-            let tagged = sides.into_iter().find_map(|tags| tags.get(TEAM).cloned());
-            let team = tagged.or_else(|| sides.into_iter().find_map(by_rule));
+            let mut tags = group.device.entry.tags.as_ref().clone();
+            tags.extend(workload.tags.clone());
+            let team = self.books.rules.apply(&tags, last).get(TEAM).cloned();
             let (models, figures) = (group.models.clone(), group.totals.figures(&MEASURES));
             Some(WorkloadRow { workload, team, models, figures })
         };

@@ -15,7 +15,7 @@ use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::json;
 use crate::telemetry::log::{self, Entry};
-use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, xids};
+use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, tags, xids};
 
 /// Takes up to a few hundred milliseconds, so run it off the async threads.
 pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
@@ -29,6 +29,8 @@ pub async fn accept(
     mut batch: Batch,
 ) -> Result<Receipt> {
     validate::batch(&batch, store.clock.unix())?;
+    tags::make_filterable(&mut batch.host.tags);
+    batch.workloads.iter_mut().for_each(|workload| tags::make_filterable(&mut workload.tags));
     let sent = batch.samples.len();
     let oldest = store.oldest_accepted();
     batch.samples.retain(|sample| sample.time.timestamp() >= oldest);
@@ -100,7 +102,6 @@ async fn holder_ids<'a>(
     host: HostPlace,
 ) -> Result<BTreeMap<&'a str, HolderIds>> {
     let cluster = batch.host.tags.get("cluster").map_or("", String::as_str);
-    let newest = batch.samples.iter().map(|sample| sample.time.timestamp()).max();
     let no_tags = Tags::new();
     let mut named: BTreeMap<&str, (NewWorkload, &Tags)> = BTreeMap::new();
     for sample in &batch.samples {
@@ -113,7 +114,6 @@ async fn holder_ids<'a>(
             let (workload, _) = named.entry(key).or_insert((new, &no_tags));
             workload.first_time = workload.first_time.min(first_time);
             workload.last_time = workload.last_time.max(last_time);
-            workload.running = Some(workload.last_time) == newest;
         }
     }
     // Backwards, so that the first description of an id stands.
@@ -127,7 +127,8 @@ async fn holder_ids<'a>(
     let (mut workloads, tags): (Vec<_>, Vec<_>) = named.into_values().unzip();
     let owners = store.dictionary.tag_set_ids(organisation, &tags).await?;
     workloads.iter_mut().zip(owners).for_each(|(workload, owner)| workload.tag_set_id = owner);
-    let ids = store.dictionary.workload_ids(organisation, &workloads).await?;
+    let ids =
+        store.dictionary.workload_ids(organisation, &workloads, batch.samples.len() == 1).await?;
     let with_ids = |(new, workload): (&NewWorkload<'a>, i64)| {
         (new.key, HolderIds { workload, owner: new.tag_set_id })
     };

@@ -29,15 +29,24 @@ pub fn batch(batch: &Batch, now: i64) -> Result<()> {
     for (at, item) in batch.samples.iter().enumerate() {
         sample(format_args!("samples[{at}]"), item, &uuids, now)?;
     }
-    let named: HashSet<&str> =
-        batch.samples.iter().flat_map(holders).map(|holder| holder.workload.as_str()).collect();
-    count(format_args!("samples (distinct holders)"), named.len(), limits::WORKLOADS)
+    // Each pair becomes a cell of a rollup, which is built in memory.
+    let devices = batch.samples.iter().flat_map(|sample| &sample.devices);
+    let pairs = devices
+        .flat_map(|device| holders_of(device).map(|holder| (&device.uuid, &holder.workload)));
+    let pairs: foldhash::HashSet<_> = pairs.collect();
+    count(
+        format_args!("samples (distinct pairs of a device and a holder)"),
+        pairs.len(),
+        limits::WORKLOADS,
+    )
+}
+
+fn holders_of(device: &DeviceSample) -> impl Iterator<Item = &Holder> {
+    device.holders.iter().chain(device.slices.iter().flat_map(|slice| &slice.holders))
 }
 
 pub fn holders(sample: &Sample) -> impl Iterator<Item = &Holder> {
-    sample.devices.iter().flat_map(|device| {
-        device.holders.iter().chain(device.slices.iter().flat_map(|slice| &slice.holders))
-    })
+    sample.devices.iter().flat_map(holders_of)
 }
 
 fn host(host: &Host) -> Result<()> {

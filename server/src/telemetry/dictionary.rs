@@ -50,9 +50,6 @@ pub struct NewWorkload<'a> {
     pub blocks: [i32; 1],
     pub first_time: i64,
     pub last_time: i64,
-    /// It is in the batch's newest sample.
-    #[serde(skip)]
-    pub running: bool,
 }
 
 /// A GPU on one host under one set of tags. The same GPU can have several entries over time.
@@ -143,6 +140,7 @@ impl Dictionary {
         &self,
         organisation: OrganisationId,
         workloads: &[NewWorkload<'a>],
+        one_sample: bool,
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
             INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id,
@@ -164,15 +162,11 @@ impl Dictionary {
                 first_time = least(excluded.first_time, workloads.first_time),
                 last_time = greatest(excluded.last_time, workloads.last_time)
             RETURNING digest, id";
-        // A running workload's row is written again once in each quarter-hour, not for each sample.
-        let quarter = |time| Level::Quarter.bucket_of(time);
+        // For live samples, a workload's row is written once in each quarter-hour.
+        let rough = |time| if one_sample { Level::Quarter.bucket_of(time) } else { time };
         let identity = |workload: &NewWorkload<'a>| NewWorkload {
-            first_time: quarter(workload.first_time),
-            last_time: if workload.running {
-                quarter(workload.last_time)
-            } else {
-                workload.last_time
-            },
+            first_time: rough(workload.first_time),
+            last_time: rough(workload.last_time),
             ..*workload
         };
         self.intern(organisation, "workloads", UPSERT, workloads, identity).await

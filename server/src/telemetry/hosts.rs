@@ -210,17 +210,29 @@ pub async fn places(
     Ok(query.bind(organisation).bind(ids).bind(uuids).fetch_all(&store.pool).await?)
 }
 
-/// Of any host that has reported since `from`.
-pub async fn longest_interval(
+/// Whether any sample after `from` is longer than a minute.
+pub async fn has_long_samples(
     store: &Store,
     organisation: OrganisationId,
     from: i64,
-) -> Result<i64> {
+) -> Result<bool> {
     let query = sqlx::query_scalar(
-        "SELECT coalesce(max(interval_seconds), 0)::bigint FROM hosts
-         WHERE organisation_id = $1 AND last_sample_time > $2",
+        "SELECT EXISTS (SELECT FROM hosts WHERE organisation_id = $1 AND last_long_sample_time > $2)",
     );
     Ok(query.bind(organisation).bind(from).fetch_one(&store.pool).await?)
+}
+
+/// The part of the window between the fleet's first sample and its last.
+pub async fn seconds_reported(
+    store: &Store,
+    organisation: OrganisationId,
+    window: Window,
+) -> Result<i64> {
+    let query = sqlx::query_scalar(
+        "SELECT least(max(last_sample_time), $3) - greatest(min(lower(reported)), $2)
+         FROM hosts WHERE organisation_id = $1",
+    );
+    Ok(query.bind(organisation).bind(window.from).bind(window.to).fetch_one(&store.pool).await?)
 }
 
 /// Every gap since a host's first GPU sample that was long enough to make it silent, cut to the

@@ -52,6 +52,8 @@ pub async fn append(
          ), host AS (
              UPDATE hosts SET
                  last_sample_time = greatest(last_sample_time, $8),
+                 last_long_sample_time = greatest(
+                     last_long_sample_time, (SELECT max(time) FROM entries WHERE seconds > 60)),
                  description = CASE WHEN last_sample_time >= $8 THEN description ELSE $9 END,
                  interval_seconds = CASE WHEN last_sample_time >= $8 THEN interval_seconds ELSE $10 END,
                  device_ids = CASE WHEN upper(reported) >= $8 + $12 THEN device_ids

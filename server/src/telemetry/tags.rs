@@ -1,11 +1,21 @@
 //! The names and tags that have been seen, for search and for checking a query.
 
+use gpuherd_protocol::Tags;
+
 use super::Store;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
 const MOST_KEYS: i64 = 1_000;
 const SUGGESTIONS_OF_A_KIND: i64 = 8;
+
+/// A filter is `key:value`, so a colon in a key, as in AWS's own tags, becomes an underscore.
+pub fn make_filterable(tags: &mut Tags) {
+    let renamed = Vec::from_iter(tags.extract_if(.., |key, _| key.contains(':')));
+    for (key, value) in renamed {
+        tags.entry(key.replace(':', "_")).or_insert(value);
+    }
+}
 
 /// In order. It steps from key to key through the index, however many values each has.
 pub async fn keys(store: &Store, organisation: OrganisationId) -> Result<Vec<String>> {

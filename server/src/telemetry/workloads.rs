@@ -55,7 +55,9 @@ pub async fn entries(
     Ok(query.bind(SILENT_AFTER_SECONDS).fetch_all(&store.pool).await?)
 }
 
-/// The newest that have each of the words in their name, id or tags, with when each started.
+/// The newest that match, with when each started. One word that is some workloads' whole id, or the
+/// whole value of one of their tags, finds just those. Otherwise each word must be somewhere in a
+/// workload's name, id or tags.
 pub async fn search(
     store: &Store,
     organisation: OrganisationId,
@@ -63,22 +65,35 @@ pub async fn search(
     window: Window,
     limit: usize,
 ) -> Result<Vec<(i64, i64)>> {
+    const EXACT: &str = "
+        SELECT id, first_time FROM (
+            SELECT id, first_time, last_time FROM workloads WHERE organisation_id = $1 AND key = ANY($2)
+            UNION
+            SELECT id, first_time, last_time FROM workloads WHERE tag_set_id = ANY(ARRAY(
+                SELECT id FROM tag_sets WHERE organisation_id = $1 AND EXISTS (
+                    SELECT FROM jsonb_each_text(tags) WHERE lower(value) = ANY($2))))) AS found
+        WHERE last_time > $3 AND first_time < $4
+        ORDER BY first_time DESC LIMIT $5";
     // Tag sets are far fewer than workloads, so each word is looked for in them first.
-    let query = sqlx::query_as(
-        "WITH words AS MATERIALIZED (
-             SELECT lower(word) AS word, (
-                 SELECT range_agg(int8range(id, id, '[]')) FROM tag_sets
-                 WHERE organisation_id = $1 AND EXISTS (
-                     SELECT FROM jsonb_each_text(tags)
-                     WHERE strpos(lower(key || ':' || value), lower(word)) > 0)) AS owners
-             FROM unnest($2) AS word)
-         SELECT id, first_time FROM workloads
-         WHERE organisation_id = $1 AND last_time > $3 AND first_time < $4
-           AND NOT EXISTS (
-               SELECT FROM words WHERE (owners @> tag_set_id) IS NOT TRUE
-                 AND strpos(lower(key || ' ' || coalesce(name, '')), word) = 0)
-         ORDER BY first_time DESC LIMIT $5",
-    );
-    let query = query.bind(organisation).bind(words).bind(window.from - Level::Quarter.seconds());
-    Ok(query.bind(window.to).bind(limit as i64).fetch_all(&store.pool).await?)
+    const ANYWHERE: &str = "
+        WITH words AS MATERIALIZED (
+            SELECT lower(word) AS word, (
+                SELECT range_agg(int8range(id, id, '[]')) FROM tag_sets
+                WHERE organisation_id = $1 AND EXISTS (
+                    SELECT FROM jsonb_each_text(tags)
+                    WHERE strpos(lower(key || ':' || value), lower(word)) > 0)) AS owners
+            FROM unnest($2) AS word)
+        SELECT id, first_time FROM workloads
+        WHERE organisation_id = $1 AND last_time > $3 AND first_time < $4
+          AND NOT EXISTS (
+              SELECT FROM words WHERE (owners @> tag_set_id) IS NOT TRUE
+                AND strpos(lower(key || ' ' || coalesce(name, '')), word) = 0)
+        ORDER BY first_time DESC LIMIT $5";
+    let find = |sql: &'static str| {
+        let query = sqlx::query_as(sql).bind(organisation).bind(words);
+        let query = query.bind(window.from - Level::Quarter.seconds()).bind(window.to);
+        query.bind(limit as i64).fetch_all(&store.pool)
+    };
+    let exact = if words.len() == 1 { find(EXACT).await? } else { Vec::new() };
+    Ok(if exact.is_empty() { find(ANYWHERE).await? } else { exact })
 }

@@ -13,6 +13,7 @@ pub struct Chart {
     pub json: String,
     /// For a screen reader.
     pub summary: String,
+    /// How fine it is, and whether it is an estimate.
     pub step: String,
 }
 
@@ -52,6 +53,11 @@ impl Chart {
         let step = series.step_seconds.map_or("single samples".into(), |seconds| {
             format!("{} steps", format::duration(seconds))
         });
+        let step = if graph.lines.iter().any(|line| line.estimated) {
+            step + " · an estimate"
+        } else {
+            step
+        };
         Self { id, title, json: json.to_string(), summary, step }
     }
 }

@@ -10,7 +10,7 @@ pub fn money(amount: impl Borrow<Option<f64>>) -> String {
     match *amount.borrow() {
         None => ABSENT.to_owned(),
         Some(amount) if amount > 0.0 && amount < 0.005 => "<$0.01".to_owned(),
-        Some(amount) => format!("${}", grouped(amount, 2)),
+        Some(amount) => format!("${}", grouped(amount, if amount < 1e4 { 2 } else { 0 })),
     }
 }
 
@@ -25,8 +25,9 @@ pub fn hours(hours: impl Borrow<f64>) -> String {
     match *hours.borrow() {
         0.0 => "0".to_owned(),
         ..0.005 => "<0.01".to_owned(),
-        hours @ ..10.0 => grouped(hours, 2),
-        hours => grouped(hours, 1),
+        hours if hours < 10.0 => grouped(hours, 2),
+        hours if hours < 1e3 => grouped(hours, 1),
+        hours => grouped(hours, 0),
     }
 }
 
@@ -101,7 +102,8 @@ pub fn hardware(count: &u32, models: &[String]) -> String {
     let names = Vec::from_iter(models.iter().map(|model| model.trim_start_matches("NVIDIA ")));
     match names[..] {
         [only] if *count == 1 => only.to_owned(),
-        _ => format!("{} × {}", grouped((*count).into(), 0), names.join(", ")),
+        [only] => format!("{} × {only}", self::count(*count)),
+        _ => format!("{} GPUs: {}", self::count(*count), names.join(", ")),
     }
 }
 
@@ -127,11 +129,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn money_has_cents_and_separators_and_unknown_is_not_zero() {
+    fn money_has_cents_until_it_is_large_and_unknown_is_not_zero() {
         let amounts = [None, Some(0.0), Some(0.004), Some(0.07), Some(999.999), Some(1_234_567.8)];
         assert_eq!(
             amounts.map(money),
-            ["–", "$0.00", "<$0.01", "$0.07", "$1,000.00", "$1,234,567.80"]
+            ["–", "$0.00", "<$0.01", "$0.07", "$1,000.00", "$1,234,568"]
         );
         assert_eq!([4.0, 0.526].map(price), ["$4.00", "$0.526"]);
     }
@@ -153,6 +155,6 @@ mod tests {
             [0.0, 0.2, 41.6, 99.7, 100.0].map(percent),
             ["0%", "<1%", "42%", ">99%", "100%"]
         );
-        assert_eq!([0.0, 0.001, 0.5, 12_096.04].map(hours), ["0", "<0.01", "0.50", "12,096.0"]);
+        assert_eq!([0.0, 0.001, 0.5, 12_096.04].map(hours), ["0", "<0.01", "0.50", "12,096"]);
     }
 }

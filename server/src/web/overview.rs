@@ -8,7 +8,7 @@ use super::cell::Cell;
 use super::chart::Chart;
 use super::frame::Frame;
 use super::link::Link;
-use super::page::{PageResult, render, sentence};
+use super::page::{PageResult, render};
 use super::{add_host, format, funnel, workloads};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -149,11 +149,11 @@ fn ranking(
 
 async fn idlest_workloads(fleet: &Fleet<'_>, frame: &Frame) -> Result<Ranking, Error> {
     let query = WorkloadQuery::top(&frame.filter, WorkloadOrder::IdleCost, ROWS);
-    let (found, empty) = match fleet.workloads(Some(frame.window), &query).await {
-        // Too many to rank must not take the rest of the page with it.
-        Err(error @ Error::Malformed(_)) => (Vec::new(), sentence(&error)),
-        table => (table?.rows, "No workload held a GPU without using it.".into()),
-    };
+    let (found, empty) =
+        match workloads::or_reason(fleet.workloads(Some(frame.window), &query).await)? {
+            Ok(table) => (table.rows, "No workload held a GPU without using it.".into()),
+            Err(reason) => (Vec::new(), reason),
+        };
     let measure = Derived::IdleCost.into();
     let rows = found.into_iter().filter(|row| row.figures.gpu_hours.idle > 0.0).map(|row| Ranked {
         detail: workloads::owner(&row).unwrap_or_default(),

@@ -12,6 +12,7 @@ use super::page::{self, PageResult, render};
 use super::{format, funnel};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
+use crate::error::{Error, Result};
 use crate::fleet::{Derived, Filter, Fleet, Grouping, Measure, Order, Page, Question, Row, Table};
 use crate::fleet::{WorkloadOrder, WorkloadRow, WorkloadTable};
 use crate::telemetry::Window;
@@ -73,6 +74,14 @@ struct WorkloadPage {
 
 pub fn link(row: &WorkloadRow) -> Link {
     Link::to(format!("{PATH}/{}", row.workload.number))
+}
+
+/// Too many workloads to rank must not take the rest of a page with them.
+pub fn or_reason(listed: Result<WorkloadTable>) -> Result<Result<WorkloadTable, String>> {
+    match listed {
+        Err(error @ Error::Malformed(_)) => Ok(Err(page::sentence(&error))),
+        other => other.map(Ok),
+    }
 }
 
 /// Its user, or else its team.

@@ -220,6 +220,31 @@ fn a_refresh_keeps_scroll_focus_open_rows_and_the_panel() {
 }
 
 #[test]
+fn the_way_back_is_never_lost() {
+    let Visit { browser, .. } = &visit("/fleet?sort=name&panel=host:desk");
+    browser.press(key::ESCAPE);
+    browser.click("[aria-label='Time frame'] a", "7d");
+    browser.wait_for_texts("[aria-label='Time frame'] [aria-current]", &["7d"]);
+    assert_eq!(parameter(browser, "panel"), "");
+
+    // A hidden line that becomes the only one has no key to bring it back.
+    browser.click("#summary-0 .keys button", "east");
+    browser.click("#facet-cluster summary", "");
+    browser.click("#facet-cluster label", "east");
+    browser.wait_for_texts(ROWS, &["east"]);
+    browser.type_into("#summary-0 .plot", key::LEFT);
+    browser.wait_for_texts("#summary-0 .readout span", &["east"]);
+
+    browser.click("#custom-time summary", "");
+    browser.value("document.querySelector('[name=to][data-time]').value = '2020-01-01T00:00'");
+    browser.click("#custom-time button", "Apply");
+    browser.wait_for("document.body.textContent.includes('make it earlier')");
+    assert!(browser.console_errors().iter().all(|error| error.to_string().contains("400")));
+    browser.back();
+    browser.wait_for_texts(ROWS, &["east"]);
+}
+
+#[test]
 fn the_map_has_a_cell_for_each_gpu() {
     let Visit { browser, .. } = &visit("/fleet?by=host");
     browser.click("[aria-label=Display] a", "Map");

@@ -158,12 +158,14 @@ pub struct Panel {
     members: Option<Members>,
     timeline: Vec<Lane>,
     xids: Vec<LoggedXid>,
-    entities: Option<(WorkloadTable, Link)>,
+    /// Or why they cannot be listed.
+    entities: Option<(Result<WorkloadTable, String>, Link)>,
 }
 
 struct Heading {
     kind: String,
     title: String,
+    simulated: bool,
     here: Link,
     /// The table of its hosts or devices.
     rows: Link,
@@ -316,7 +318,8 @@ impl Builder<'_> {
     async fn common(&self, title: String, answer: &Answer, tiles: &[Measure]) -> Result<Panel> {
         let figures = answer.figures();
         let query = WorkloadQuery::top(&self.filter, WorkloadOrder::Cost, ROWS);
-        let entities = self.fleet.workloads(Some(self.frame.window), &query).await?;
+        let entities =
+            workloads::or_reason(self.fleet.workloads(Some(self.frame.window), &query).await)?;
         let all = self.subject.narrow(&self.frame.link.at(workloads::PATH)).without(&["q"]);
         Ok(Panel {
             heading: self.heading(title),
@@ -338,6 +341,7 @@ impl Builder<'_> {
         Some(Heading {
             kind,
             title,
+            simulated: self.viewer.simulated,
             here: self.frame.here.clone(),
             rows: self.subject.rows_link(&self.frame.link),
             edges: self.frame.edges(),
