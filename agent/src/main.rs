@@ -60,7 +60,7 @@ fn run(sampling: Sampling, delivery: &Delivery) -> Result<()> {
     stop.thread_block()?;
     exit_on_panic();
 
-    let client = push::Client::new(delivery)?;
+    let client = push::Client::new(&delivery.server, &delivery.token, &delivery.trust)?;
     let spool = Arc::new(Spool::open(&delivery.spool_dir, delivery.spool_max_bytes)?);
     info!(
         "sampling {} every {} s for {}; {} samples wait in {}",

@@ -112,13 +112,13 @@ async fn serve(
     };
     let app = Arc::new(Shared { store, site });
 
-    // Dropped with this function, which ends the work.
     let mut background = JoinSet::new();
+    // First, so that the demo's own rebuild is the only one and is done when its link is printed.
+    greet(settings, &app, address, &mut background).await?;
     let shared = Arc::clone(&app);
     background.spawn(async move { rebuild::forever(&shared.store).await });
     let shared = Arc::clone(&app);
     background.spawn(async move { retention::forever(&shared.store).await });
-    greet(settings, &app, address, &mut background).await?;
 
     listener.set_nonblocking(true)?;
     let mut server = axum_server::from_tcp(listener)?
@@ -141,11 +141,13 @@ async fn serve(
             None => server.serve(service).await,
         }
     };
-    tokio::select! {
-        served = requests => Ok(served?),
+    let outcome = tokio::select! {
+        served = requests => served.map_err(Into::into),
         // Without its rollups the service would look well and show nothing new.
         Some(Err(panic)) = background.join_next() => Err(panic).context("background work failed"),
-    }
+    };
+    background.shutdown().await;
+    outcome
 }
 
 /// Makes sure that there is a way in, and prints it.

@@ -10,7 +10,7 @@ use gpuherd_protocol::{Batch, Receipt};
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 
-use crate::settings::Delivery;
+use super::trust::Trust;
 use crate::spool;
 
 /// Receipts and problem documents are a few hundred bytes.
@@ -36,21 +36,21 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(delivery: &Delivery) -> Result<Self> {
+    pub fn new(server: &Url, token: &str, trust: &Trust) -> Result<Self> {
         let mut builder = reqwest::blocking::Client::builder()
             .user_agent(concat!("gpuherd-agent/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
             .timeout(Duration::from_secs(60))
             // A redirect could lead to plain HTTP, or to a sign-in page that answers 200.
             .redirect(reqwest::redirect::Policy::none());
-        if is_loopback(&delivery.server) {
+        if is_loopback(server) {
             builder = builder.no_proxy();
         }
-        let builder = delivery.trust.apply(builder, &delivery.server)?;
+        let builder = trust.apply(builder, server)?;
         Ok(Self {
             http: builder.build().context("cannot set up HTTPS")?,
-            url: format!("{}/api/v1/ingest", delivery.server.as_str().trim_end_matches('/')),
-            token: delivery.token.clone(),
+            url: format!("{}/api/v1/ingest", server.as_str().trim_end_matches('/')),
+            token: token.to_owned(),
         })
     }
 

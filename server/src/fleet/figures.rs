@@ -8,8 +8,6 @@ use gpuherd_protocol::{Readings, Tags};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::measure::{Measure, Value};
-
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Funnel {
     /// The window used. It counts samples with `from < time <= to`.
@@ -80,20 +78,6 @@ fn shared_tags<S: serde::Serializer>(tags: &Arc<Tags>, serializer: S) -> Result<
     tags.as_ref().serialize(serializer)
 }
 
-impl Figures {
-    /// `None` if it is unknown, or was not asked for.
-    pub fn value(&self, measure: impl Into<Measure>) -> Option<Value> {
-        let measure = measure.into();
-        let name = measure.name();
-        let number = match measure {
-            Measure::Metric(metric) => self.metrics.get(metric).or(self.totals.get(metric)),
-            Measure::Derived(_) => self.derived.get(name).copied(),
-        };
-        let estimated = self.estimated_metrics.contains(&name);
-        Some(Value { number: number?, estimated, partial: self.partial_metrics.contains(&name) })
-    }
-}
-
 /// Distinct physical GPUs. Counts of different rows must not be added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Devices {
@@ -154,4 +138,34 @@ pub struct Unreported {
     pub estimated_gpu_hours: f64,
     /// Hours with no price, which `cost` leaves out.
     pub unpriced_gpu_hours: f64,
+}
+
+/// One figure, with how far it can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Value {
+    pub number: f64,
+    pub estimated: bool,
+    /// It leaves out some GPUs, so the truth is at least this.
+    pub partial: bool,
+}
+
+impl Value {
+    pub(super) fn exact(number: impl Into<f64>) -> Option<Self> {
+        Self::estimate(number.into(), false)
+    }
+
+    pub(super) fn estimate(number: f64, estimated: bool) -> Option<Self> {
+        Some(Self { number, estimated, partial: false })
+    }
+
+    pub(super) fn times(self, factor: f64) -> Self {
+        Self { number: self.number * factor, ..self }
+    }
+
+    pub(super) fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        match (a, b) {
+            (Some(a), Some(b)) => Self::estimate(a.number + b.number, a.estimated || b.estimated),
+            _ => a.or(b).map(|one| Self { partial: true, ..one }),
+        }
+    }
 }

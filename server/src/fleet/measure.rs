@@ -5,6 +5,7 @@ use gpuherd_protocol::Metric::{self, EccCorrected, EccUncorrected, Energy, Memor
 use gpuherd_protocol::Metric::{PcieRx, PcieTx, Power, SmActivity, WorkloadSmActivity};
 use gpuherd_protocol::{Aggregation, Scope};
 
+use super::figures::{Figures, Value};
 use super::totals::{ACTIVE, IDLE, Totals, UNALLOCATED, UNKNOWN};
 use crate::error::{Error, Result};
 
@@ -12,14 +13,6 @@ use crate::error::{Error, Result};
 pub enum Measure {
     Metric(Metric),
     Derived(Derived),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Value {
-    pub number: f64,
-    pub estimated: bool,
-    /// It leaves out some GPUs, so the truth is at least this.
-    pub partial: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -222,23 +215,37 @@ pub(super) fn metrics_for<'a>(measures: impl IntoIterator<Item = &'a Measure>) -
     metrics
 }
 
-impl Value {
-    fn exact(number: impl Into<f64>) -> Option<Self> {
-        Self::estimate(number.into(), false)
+impl Figures {
+    /// `None` if it is unknown, or was not asked for.
+    pub fn value(&self, measure: impl Into<Measure>) -> Option<Value> {
+        let measure = measure.into();
+        let name = measure.name();
+        let number = match measure {
+            Measure::Metric(metric) => self.metrics.get(metric).or(self.totals.get(metric)),
+            Measure::Derived(_) => self.derived.get(name).copied(),
+        };
+        let estimated = self.estimated_metrics.contains(&name);
+        Some(Value { number: number?, estimated, partial: self.partial_metrics.contains(&name) })
     }
+}
 
-    pub(super) fn estimate(number: f64, estimated: bool) -> Option<Self> {
-        Some(Self { number, estimated, partial: false })
-    }
-
-    fn times(self, factor: f64) -> Self {
-        Self { number: self.number * factor, ..self }
-    }
-
-    fn sum(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        match (a, b) {
-            (Some(a), Some(b)) => Self::estimate(a.number + b.number, a.estimated || b.estimated),
-            _ => a.or(b).map(|one| Self { partial: true, ..one }),
+impl Totals {
+    pub fn figures(&self, measures: &[Measure]) -> Figures {
+        let mut figures = self.bare_figures();
+        for &measure in measures {
+            let Some(value) = measure.of(self).filter(|_| figures.value(measure).is_none()) else {
+                continue;
+            };
+            match measure {
+                Measure::Derived(_) => _ = figures.derived.insert(measure.name(), value.number),
+                Measure::Metric(metric) => match metric.spec().aggregation {
+                    Aggregation::Mean => figures.metrics.set(metric, value.number),
+                    _ => figures.totals.set(metric, value.number),
+                },
+            }
+            figures.estimated_metrics.extend(value.estimated.then(|| measure.name()));
+            figures.partial_metrics.extend(value.partial.then(|| measure.name()));
         }
+        figures
     }
 }

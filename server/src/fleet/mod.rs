@@ -8,6 +8,7 @@ mod csv;
 mod facets;
 mod figures;
 mod filter;
+mod keys;
 mod known;
 mod map;
 mod measure;
@@ -22,13 +23,14 @@ mod unreported;
 mod workloads;
 
 pub use self::answer::Answer;
-pub use self::facets::{Facet, QUICK_FILTERS, tag_keys};
+pub use self::facets::Facet;
 pub use self::figures::{
-    Cost, Devices, Figures, Funnel, GpuHours, Row, RowHost, Table, Unreported,
+    Cost, Devices, Figures, Funnel, GpuHours, Row, RowHost, Table, Unreported, Value,
 };
 pub use self::filter::Filter;
+pub use self::keys::{QUICK_FILTERS, tag_keys};
 pub use self::map::{Map, MapCell};
-pub use self::measure::{Derived, Measure, Value};
+pub use self::measure::{Derived, Measure};
 pub use self::preview::Preview;
 pub use self::query::{Grouping, Order, Page, Question, window};
 pub use self::scan::Fleet;

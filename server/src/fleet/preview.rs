@@ -53,7 +53,7 @@ impl Fleet<'_> {
         let mut teams: BTreeMap<Option<&str>, [Share; 2]> = BTreeMap::new();
         for (side, answer) in [&before, &after].into_iter().enumerate() {
             for group in &answer.groups {
-                let figures = group.totals.figures(&[]);
+                let figures = group.totals.bare_figures();
                 let share = Share { gpu_hours: figures.gpu_hours.total, cost: figures.cost.total };
                 teams.entry(group.name()).or_insert([nothing; 2])[side] = share;
             }

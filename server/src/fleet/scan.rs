@@ -4,8 +4,8 @@ use futures_util::TryStreamExt;
 use tokio::sync::{Mutex, MutexGuard, SemaphorePermit};
 
 use super::answer::Answer;
-use super::facets::is_standard_key;
 use super::filter::Filter;
+use super::keys::{is_standard_key, tag_keys};
 use super::known::{Cells, Known};
 use super::measure::metrics_for;
 use super::query::{Grouping, Question};
@@ -137,7 +137,7 @@ impl<'a> Fleet<'a> {
             if !is_standard_key(key)
                 && !tags::exists(self.store, self.organisation, key, None).await?
             {
-                let known = super::tag_keys(self.store, self.organisation).await?;
+                let known = tag_keys(self.store, self.organisation).await?;
                 return Err(Error::Malformed(format!(
                     "{field}: no host or workload has a tag named {key:?}; use one of {}",
                     known[..known.len().min(40)].join(", ")

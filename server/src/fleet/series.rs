@@ -5,9 +5,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::answer::{Answer, NamedGroup};
+use super::figures::Value;
 use super::filter::Filter;
 use super::known::{Cells, Known};
-use super::measure::{Measure, Value};
+use super::measure::Measure;
 use super::query::{Grouping, Order, Question};
 use super::scan::Fleet;
 use super::sieve::{GroupKey, Sieve};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuherd_protocol::{Aggregation, Metric, Readings};
 
-use super::figures::{Cost, Devices, Figures, GpuHours};
-use super::measure::{Measure, Value};
+use super::figures::{Cost, Devices, Figures, GpuHours, Value};
 use crate::cost::{CURRENCY, MICROS, Rate};
 use crate::telemetry::{HOUR, SM_STEPS, Time, WHOLE};
 
@@ -338,11 +337,12 @@ impl Totals {
         Value::estimate(total.used / total.capacity, total.measured.estimated)
     }
 
-    pub fn figures(&self, measures: &[Measure]) -> Figures {
+    /// Hours, cost and device counts, with no measures.
+    pub fn bare_figures(&self) -> Figures {
         let hours = |weight: u64| weight as f64 / GPU_HOUR;
         let [active, idle, unknown, unallocated] = self.weights.map(hours);
         let cost = |states: &[usize]| self.cost(states).map(|value| value.number);
-        let mut figures = Figures {
+        Figures {
             devices: self.devices,
             gpu_hours: GpuHours {
                 total: self.hours(),
@@ -371,21 +371,6 @@ impl Totals {
             derived: BTreeMap::new(),
             estimated_metrics: Vec::new(),
             partial_metrics: Vec::new(),
-        };
-        for &measure in measures {
-            let Some(value) = measure.of(self).filter(|_| figures.value(measure).is_none()) else {
-                continue;
-            };
-            match measure {
-                Measure::Derived(_) => _ = figures.derived.insert(measure.name(), value.number),
-                Measure::Metric(metric) => match metric.spec().aggregation {
-                    Aggregation::Mean => figures.metrics.set(metric, value.number),
-                    _ => figures.totals.set(metric, value.number),
-                },
-            }
-            figures.estimated_metrics.extend(value.estimated.then(|| measure.name()));
-            figures.partial_metrics.extend(value.partial.then(|| measure.name()));
         }
-        figures
     }
 }

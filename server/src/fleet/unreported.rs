@@ -50,7 +50,7 @@ fn price(silences: &[Silence], known: &Known, filter: &Filter, books: &Books) ->
             }
         }
     }
-    let figures = totals.figures(&[]);
+    let figures = totals.bare_figures();
     Unreported {
         hosts: hosts.len(),
         gpu_hours: figures.gpu_hours.total,

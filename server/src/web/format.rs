@@ -10,7 +10,7 @@ pub fn money(amount: impl Borrow<Option<f64>>) -> String {
     match *amount.borrow() {
         None => ABSENT.to_owned(),
         Some(amount) if amount > 0.0 && amount < 0.005 => "<$0.01".to_owned(),
-        Some(amount) => format!("${}", grouped(amount, if amount < 1e4 { 2 } else { 0 })),
+        Some(amount) => format!("${}", grouped(amount, if amount < 1e5 { 2 } else { 0 })),
     }
 }
 

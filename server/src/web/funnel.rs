@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use super::cell::Cell;
 use super::format;
-use super::link::Link;
+use super::link::{FLEET, Link};
 use crate::fleet::{Derived, Figures, Measure};
 
 /// One step of the funnel.
@@ -37,10 +37,10 @@ fn percent_of(part: f64, whole: f64) -> f64 {
 /// The fleet's table, sorted by a figure and with that figure on the graph.
 pub fn rows_behind(link: &Link, measure: impl Borrow<Measure>) -> Link {
     let name = measure.borrow().name();
-    let fleet = if link.path() == super::fleet::PATH {
+    let fleet = if link.path() == FLEET {
         link.without(&["order"])
     } else {
-        link.at(super::fleet::PATH).with("by", "host")
+        link.at(FLEET).with("by", "host")
     };
     fleet.with("sort", name).with("graph", name)
 }

@@ -5,6 +5,9 @@ use std::fmt::{self, Display};
 
 use crate::parameters::{FILTER, Parameters};
 
+pub const FLEET: &str = "/fleet";
+pub const WORKLOADS: &str = "/workloads";
+
 pub const TIME: [&str; 3] = ["window", "from", "to"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use super::cell::Cell;
 use super::chart::Chart;
 use super::frame::Frame;
-use super::link::Link;
+use super::link::{FLEET, Link, WORKLOADS};
 use super::page::{PageResult, render};
 use super::{add_host, format, funnel, workloads};
 use crate::accounts::sign_ins::Viewer;
@@ -92,8 +92,7 @@ pub async fn show(
     let answers = fleet.answers(frame.window, questions.into()).await?;
     let trend = fleet.trend(frame.window, &frame.filter, &measures[..3]).await?;
 
-    let rows =
-        frame.link.at(super::fleet::PATH).with("by", "host").with("sort", measures[1].name());
+    let rows = frame.link.at(FLEET).with("by", "host").with("sort", measures[1].name());
     let most = Page::largest(Derived::HeadlineWaste, ROWS);
     let teams = ranking(
         "Teams that waste most",
@@ -162,7 +161,7 @@ async fn idlest_workloads(fleet: &Fleet<'_>, frame: &Frame) -> Result<Ranking, E
         pieces: funnel::pieces(&row.figures),
         label: row.workload.name,
     });
-    let all = frame.link.at(workloads::PATH).with("sort", "idle_cost");
+    let all = frame.link.at(WORKLOADS).with("sort", "idle_cost");
     Ok(Ranking { title: "Workloads that waste most", measure, rows: rows.collect(), all, empty })
 }
 
@@ -206,6 +205,11 @@ impl OverviewPage {
             ),
             headline("Idle cost", Derived::IdleCost, share(Derived::IdleCost, hours.idle)),
             Headline {
+                // To a tenth, so that 79.6% does not read as 80% and a miss.
+                cell: Cell {
+                    text: format!("{:.1}%", number(Derived::Usage)),
+                    ..Cell::of(figures, Derived::Usage)
+                },
                 verdict: Some(if number(Derived::Usage) > USAGE_TARGET_PERCENT {
                     ("good", "On target")
                 } else {

@@ -7,7 +7,7 @@ use gpuherd_protocol::Metric;
 use super::cell::{Cell, Tile};
 use super::chart::Chart;
 use super::frame::Frame;
-use super::link::Link;
+use super::link::{FLEET, Link, WORKLOADS};
 use super::page::{self, PageResult, render};
 use super::{format, funnel};
 use crate::accounts::sign_ins::Viewer;
@@ -17,7 +17,6 @@ use crate::fleet::{Derived, Filter, Fleet, Grouping, Measure, Order, Page, Quest
 use crate::fleet::{WorkloadOrder, WorkloadRow, WorkloadTable};
 use crate::telemetry::Window;
 
-pub const PATH: &str = "/workloads";
 const ROWS: usize = 100;
 const MOST_GPUS: usize = 1_000;
 /// A GPU whose SM activity is under this share of its job's median is marked.
@@ -73,7 +72,7 @@ struct WorkloadPage {
 }
 
 pub fn link(row: &WorkloadRow) -> Link {
-    Link::to(format!("{PATH}/{}", row.workload.number))
+    Link::to(format!("{WORKLOADS}/{}", row.workload.number))
 }
 
 /// Too many workloads to rank must not take the rest of a page with them.
@@ -97,7 +96,7 @@ pub fn kind(row: &WorkloadRow) -> &str {
 }
 
 pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
-    let mut frame = Frame::read(&app.store, PATH, query.as_deref())?;
+    let mut frame = Frame::read(&app.store, WORKLOADS, query.as_deref())?;
     let query = frame.parameters.workload_query(ROWS)?;
     let fleet = Fleet::open(&app.store, viewer.organisation).await?;
     let table = fleet.workloads(frame.is_chosen().then_some(frame.window), &query).await?;
@@ -114,7 +113,7 @@ pub async fn show(
     RawQuery(query): RawQuery,
 ) -> PageResult {
     let number: i64 = number.parse().map_err(|_| page::not_found())?;
-    let mut frame = Frame::read(&app.store, &format!("{PATH}/{number}"), query.as_deref())?;
+    let mut frame = Frame::read(&app.store, &format!("{WORKLOADS}/{number}"), query.as_deref())?;
     let graph = frame.parameters.measure("graph")?.unwrap_or(SM);
     let fleet = Fleet::open(&app.store, viewer.organisation).await?;
     let (row, life) = fleet.workload(number).await?;
@@ -173,9 +172,7 @@ impl WorkloadPage {
 
     fn device_link(&self, gpu: &Row) -> Link {
         let [from, to] = [self.frame.window.from, self.frame.window.to].map(crate::clock::rfc3339);
-        let link = Link::to(super::fleet::PATH)
-            .and("by", "device")
-            .and("workload", self.row.workload.number);
+        let link = Link::to(FLEET).and("by", "device").and("workload", self.row.workload.number);
         link.and("from", from)
             .and("to", to)
             .and("panel", format_args!("device:{}", gpu.name.as_deref().unwrap_or_default()))

@@ -9,7 +9,7 @@ use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::Result;
 use crate::fleet::{Derived, Measure};
-use crate::web::link::local_path;
+use crate::web::link::{FLEET, local_path};
 use crate::web::page::{PageResult, Submitted};
 
 const PREFERENCE: &str = "fleet columns";
@@ -108,5 +108,5 @@ pub async fn save_columns(
     let names =
         Column::all().map(Column::name).filter(ticked).filter(|_| field("defaults").is_none());
     preferences::set(&app.store.pool, &viewer, PREFERENCE, &Vec::from_iter(names)).await?;
-    Ok(Redirect::to(local_path(field("back").unwrap_or(super::PATH))).into_response())
+    Ok(Redirect::to(local_path(field("back").unwrap_or(FLEET))).into_response())
 }

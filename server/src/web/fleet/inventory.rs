@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Settings;
 use super::columns::Column;
-use super::panel::Subject;
+use super::subject::{Subject, describe};
 use crate::error::Result;
 use crate::fleet::{Answer, Filter, Grouping, Measure, Order, Page, Question, Row};
 use crate::parameters::Parameters;
@@ -202,22 +202,5 @@ impl Tree<'_> {
             }
         }
         Ok(())
-    }
-}
-
-pub(super) fn describe(row: &Row, subject: &Subject, depth: usize) -> (String, String) {
-    let host = row.host.as_ref();
-    let host_name = host.map_or("", |host| &host.name);
-    match subject {
-        Subject::Group { .. } => (subject.title(), String::new()),
-        Subject::Host(_) => {
-            let cluster = host.and_then(|host| host.tags.get("cluster")).filter(|_| depth == 0);
-            (host_name.to_owned(), cluster.cloned().unwrap_or_default())
-        }
-        Subject::Device(uuid) => {
-            let host_name = if depth == 0 { host_name } else { "" };
-            let label = format!("{host_name} GPU {}", row.index.unwrap_or_default());
-            (label.trim_start().to_owned(), crate::web::format::short_uuid(uuid))
-        }
     }
 }

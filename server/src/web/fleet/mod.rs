@@ -4,6 +4,7 @@ mod columns;
 mod inventory;
 mod panel;
 pub mod regions;
+mod subject;
 
 use askama::Template;
 use axum::extract::{RawQuery, State};
@@ -19,7 +20,7 @@ pub use self::panel::save_graphs;
 use super::cell::{Cell, Tile};
 use super::chart::Chart;
 use super::frame::Frame;
-use super::link::{Choice, Link};
+use super::link::{Choice, FLEET, Link};
 use super::page::{PageResult, render};
 use super::{add_host, format, funnel};
 use crate::accounts::sign_ins::Viewer;
@@ -30,7 +31,6 @@ use crate::fleet::{self, Derived, Facet, Fleet, Funnel, Grouping, Measure, Order
 use crate::parameters::not_one_of;
 use crate::telemetry::tags;
 
-pub const PATH: &str = "/fleet";
 const LINES: usize = 10;
 
 struct View {
@@ -106,7 +106,7 @@ pub async fn show(
     RawQuery(query): RawQuery,
 ) -> PageResult {
     let (store, organisation) = (&app.store, viewer.organisation);
-    let frame = Frame::read(store, PATH, query.as_deref())?;
+    let frame = Frame::read(store, FLEET, query.as_deref())?;
     if add_host::fleet_is_empty(&app, &viewer).await? {
         return Ok(Redirect::to(add_host::PATH).into_response());
     }
@@ -156,7 +156,7 @@ pub async fn export(
     viewer: Viewer,
     RawQuery(query): RawQuery,
 ) -> PageResult {
-    let frame = Frame::read(&app.store, PATH, query.as_deref())?;
+    let frame = Frame::read(&app.store, FLEET, query.as_deref())?;
     let settings = Settings::read(&app, &viewer, &frame).await?;
     let question =
         Question::new(&frame.filter, settings.grouping.clone(), &settings.table_measures());
@@ -253,7 +253,7 @@ impl FleetPage {
     }
 
     fn export_link(&self) -> Link {
-        Link::here(format!("{PATH}/export.csv"), &self.frame.parameters)
+        Link::here(format!("{FLEET}/export.csv"), &self.frame.parameters)
             .without(&["cursor", "open", "panel"])
     }
 

@@ -1,13 +1,11 @@
 //! The side panel of a cluster or another group, of a host, or of a device.
 
-use std::fmt::{self, Display};
-
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use gpuherd_protocol::Metric;
 
-use super::inventory::describe;
+use super::subject::{Subject, describe};
 use crate::accounts::preferences;
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -16,13 +14,13 @@ use crate::fleet::{
     Answer, Derived, Filter, Fleet, Funnel, Grouping, Measure, Page, Question, Row,
 };
 use crate::fleet::{WorkloadOrder, WorkloadQuery, WorkloadTable};
-use crate::parameters::{FILTER, not_one_of};
+use crate::parameters::not_one_of;
 use crate::telemetry::hosts::{self, HostStatus, Life, Presence};
 use crate::telemetry::xids::{self, LoggedXid};
 use crate::web::cell::{Cell, Tile};
 use crate::web::chart::{self, Chart, Lane};
 use crate::web::frame::Frame;
-use crate::web::link::{Link, local_path};
+use crate::web::link::{FLEET, Link, WORKLOADS, local_path};
 use crate::web::page::{PageResult, Submitted, sentence};
 use crate::web::{format, funnel, workloads};
 
@@ -65,80 +63,6 @@ const ENTITY_COLUMNS: [(&str, Measure); 4] = [
     ("Memory", Measure::Metric(Metric::WorkloadMemory)),
     ("Cost", Measure::Derived(Derived::TotalCost)),
 ];
-
-/// What a panel is about, as its address has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
-    Group { key: String, value: Option<String> },
-    Host(String),
-    Device(String),
-}
-
-impl Subject {
-    /// `key` is the tag that the table is grouped by, if it is.
-    pub fn of(row: &Row, key: &str) -> Self {
-        match (&row.host, row.index) {
-            (Some(_), Some(_)) => Self::Device(row.name.clone().unwrap_or_default()),
-            (Some(host), None) => Self::Host(host.id.clone()),
-            (None, _) => Self::Group { key: key.to_owned(), value: row.name.clone() },
-        }
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let (kind, rest) = text.split_once(':')?;
-        match kind {
-            "host" => Some(Self::Host(rest.to_owned())),
-            "device" => Some(Self::Device(rest.to_owned())),
-            "untagged" => Some(Self::Group { key: rest.to_owned(), value: None }),
-            "tag" => rest
-                .split_once(':')
-                .map(|(key, value)| Self::Group { key: key.into(), value: Some(value.into()) }),
-            _ => None,
-        }
-    }
-
-    pub fn title(&self) -> String {
-        match self {
-            Self::Group { key, value } => value.clone().unwrap_or_else(|| format!("No {key}")),
-            Self::Host(name) | Self::Device(name) => name.clone(),
-        }
-    }
-
-    /// A group keeps the page's filter, so that it agrees with its row. Hardware is shown whole.
-    fn filter(&self, of_page: &Filter) -> Filter {
-        match self {
-            Self::Group { key, value } => of_page.within(key, value.as_deref()),
-            Self::Host(id) => Filter::default().on_host(id),
-            Self::Device(uuid) => Filter::default().on_device(uuid),
-        }
-    }
-
-    /// The same as [`Self::filter`], for an address.
-    fn narrow(&self, link: &Link) -> Link {
-        match self {
-            Self::Group { key, value } => link.within(key, value.as_deref()),
-            Self::Host(id) => link.without(&FILTER).with("host", id),
-            Self::Device(uuid) => link.without(&FILTER).with("device", uuid),
-        }
-    }
-
-    /// The table of its hosts, or of its devices.
-    pub fn rows_link(&self, link: &Link) -> Link {
-        let by = if matches!(self, Self::Group { .. }) { "host" } else { "device" };
-        self.narrow(link).without(&["group", "open", "show"]).with("by", by)
-    }
-}
-
-impl Display for Subject {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Group { key, value: Some(value) } => write!(out, "tag:{key}:{value}"),
-            Self::Group { key, value: None } => write!(out, "untagged:{key}"),
-            Self::Host(id) => write!(out, "host:{id}"),
-            Self::Device(uuid) => write!(out, "device:{uuid}"),
-        }
-    }
-}
 
 /// With no heading, there is no panel.
 #[derive(Default, Template)]
@@ -320,7 +244,7 @@ impl Builder<'_> {
         let query = WorkloadQuery::top(&self.filter, WorkloadOrder::Cost, ROWS);
         let entities =
             workloads::or_reason(self.fleet.workloads(Some(self.frame.window), &query).await)?;
-        let all = self.subject.narrow(&self.frame.link.at(workloads::PATH)).without(&["q"]);
+        let all = self.subject.narrow(&self.frame.link.at(WORKLOADS)).without(&["q"]);
         Ok(Panel {
             heading: self.heading(title),
             tiles: tiles.iter().map(|&measure| Tile::of(&figures, measure)).collect(),
@@ -381,5 +305,5 @@ pub async fn save_graphs(
         .map(|name| Ok(Measure::parse("graph", name)?.name()));
     preferences::set(&app.store.pool, &viewer, PREFERENCE, &names.collect::<Result<Vec<_>>>()?)
         .await?;
-    Ok(Redirect::to(local_path(values("back").next().unwrap_or(super::PATH))).into_response())
+    Ok(Redirect::to(local_path(values("back").next().unwrap_or(FLEET))).into_response())
 }
