@@ -22,7 +22,7 @@
     if (unit === "B") return scaled(1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
     if (unit === "B/s") return scaled(1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
     if (unit === "J") return scaled(1000, ["J", "kJ", "MJ", "GJ", "TJ"]);
-    if (unit === "USD") return `$${plain(value)}`;
+    if (unit === "USD") return `$${value < 100 && value % 1 && value >= 0.1 ? value.toFixed(2) : plain(value)}`;
     if (unit === "%") return `${plain(value)}%`;
     return ["GPUs", "errors", "cores"].includes(unit) ? plain(value) : `${plain(value)} ${unit}`;
   }

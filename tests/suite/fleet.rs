@@ -147,6 +147,16 @@ fn a_graph_has_the_top_ten_and_the_rest_and_shows_gaps() {
 }
 
 #[test]
+fn a_young_fleets_hourly_cost_is_not_thinned_by_the_time_before_it() {
+    let server = Server::start(&["serve"]);
+    server.api.post(INGEST, &idle_batch("a", &[past_hour() + 600])).json();
+    funnel_with(&server.api, "", 1.0 / 12.0);
+    let series = server.api.get("/api/v1/fleet/series?metrics=total_cost").json();
+    let values = series["graphs"][0]["lines"][0]["values"].as_array().unwrap().iter();
+    assert_eq!(Vec::from_iter(values.filter_map(Value::as_f64)), [6.88]);
+}
+
+#[test]
 fn each_quick_filter_counts_under_the_other_filters_and_the_map_has_every_gpu() {
     let site = Site::start();
     let facets = site.get("fleet/facets", "tag=cluster:east&tag=team:speech")["facets"].clone();

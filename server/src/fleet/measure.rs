@@ -115,10 +115,10 @@ derived! {
     EccErrors "ecc_errors" "ECC errors" "errors" Level [EccCorrected, EccUncorrected]
         "New memory errors, corrected or not."
         |t| Value::sum(t.metric(EccCorrected), t.metric(EccUncorrected));
-    EnergyKwh "energy_kwh" "Energy used" "kWh" Amount [Energy, Power]
+    EnergyKwh "energy_kwh" "Energy in kWh" "kWh" Amount [Energy, Power]
         "Energy that the boards used. Where one does not count it, power times time stands in."
         |t| t.energy_kwh.value();
-    Co2e "co2e_tonnes" "CO2e" "t" Amount [Energy, Power]
+    Co2e "co2e_tonnes" "CO2e estimate" "t" Amount [Energy, Power]
         "An estimate, in metric tons: the boards' energy times PUE times the region's grid intensity."
         |t| t.co2e_tonnes.value();
     WorkloadCoreUtilization "workload_core_utilization_percent" "Workload core utilization" "%"

@@ -7,7 +7,7 @@ use super::answer::Answer;
 use super::filter::Filter;
 use super::keys::{is_standard_key, tag_keys};
 use super::known::{Cells, Known};
-use super::measure::metrics_for;
+use super::measure::{Measure, metrics_for};
 use super::query::{Grouping, Question};
 use super::sieve::{Books, Sieve, needs_owners};
 use super::tally::Tally;
@@ -61,20 +61,26 @@ impl<'a> Fleet<'a> {
         let add = |known: &Known, cells: &Cells| {
             tallies.iter_mut().try_for_each(|tally| tally.add(known, cells))
         };
-        let counts =
-            questions.iter().flat_map(|question| &question.measures).any(|m| m.counts_gpus());
-        let seconds = async {
-            if counts {
-                hosts::seconds_reported(self.store, self.organisation, window).await
-            } else {
-                Ok(0)
-            }
-        };
-        let (known, seconds) = tokio::try_join!(self.scan(&plan, add), seconds)?;
+        let reported = self.reported_part(window, &questions);
+        let (known, reported) = tokio::try_join!(self.scan(&plan, add), reported)?;
         let finish = |(tally, question): (Tally, &Question)| {
-            Answer::new(window, question.clone(), tally, &known, seconds)
+            Answer::new(window, question.clone(), tally, &known, reported.to - reported.from)
         };
         Ok(tallies.into_iter().zip(&questions).map(finish).collect())
+    }
+
+    /// What rates and averages are taken over, so that a young fleet's are not thinned out. It is
+    /// looked up only if one of the measures is such.
+    pub(super) async fn reported_part(
+        &self,
+        window: Window,
+        questions: &[Question],
+    ) -> Result<Window> {
+        let is_such = |measure: &Measure| measure.counts_gpus() || measure.is_amount();
+        match questions.iter().any(|question| question.measures.iter().any(is_such)) {
+            true => hosts::reported_part(self.store, self.organisation, window).await,
+            false => Ok(window),
+        }
     }
 
     /// The least that must be read to answer these.

@@ -157,13 +157,14 @@ impl Fleet<'_> {
 
         let (step, coarsest) = self.step(window).await?;
         (plot.series.step_seconds, plan.coarsest) = (Some(step), coarsest);
-        let now = self.store.clock.unix();
+        let reported = self.reported_part(window, std::slice::from_ref(&question)).await?;
+        let steps = Steps { seconds: step, reported, now: self.store.clock.unix() };
         let add = |known: &Known, cells: &Cells| {
-            plot.end_steps(known, step, cells.bucket - cells.bucket.rem_euclid(step), now);
+            plot.end_steps(known, &steps, cells.bucket - cells.bucket.rem_euclid(step));
             plot.tally.add(known, cells)
         };
         let known = self.scan(&plan, add).await?;
-        plot.end_steps(&known, step, window.to, now);
+        plot.end_steps(&known, &steps, window.to);
         Ok(plot.series)
     }
 
@@ -207,16 +208,29 @@ struct Plot<'a> {
     drawn_to: i64,
 }
 
+struct Steps {
+    seconds: i64,
+    reported: Window,
+    now: i64,
+}
+
+impl Steps {
+    /// The time that a point's rates are taken over, unless they would mislead.
+    fn covered(&self, start: i64, end: i64) -> Option<i64> {
+        let seconds = end.min(self.reported.to).min(self.now) - start.max(self.reported.from);
+        let settled = end <= self.now - USUAL_LAG || seconds >= 10 * USUAL_LAG;
+        // A sample counts whole where it ends, which would swell a step that the window cuts.
+        let uncut = start % self.seconds == 0 || seconds >= HOUR;
+        (settled && uncut && seconds > 0).then_some(seconds)
+    }
+}
+
 impl Plot<'_> {
-    fn end_steps(&mut self, known: &Known, step: i64, until: i64, now: i64) {
+    fn end_steps(&mut self, known: &Known, steps: &Steps, until: i64) {
         while self.drawn_to < until {
             let start = self.drawn_to;
-            let end = until.min(start - start.rem_euclid(step) + step);
-            let seconds = end.min(now) - start;
-            let settled = end <= now - USUAL_LAG || seconds >= 10 * USUAL_LAG;
-            // A sample counts whole where it ends, which would swell a step that begins late.
-            let settled = settled && (start % step == 0 || seconds >= HOUR);
-            self.end_point(known, end, settled.then_some(seconds));
+            let end = until.min(start - start.rem_euclid(steps.seconds) + steps.seconds);
+            self.end_point(known, end, steps.covered(start, end));
         }
     }
 

@@ -223,16 +223,18 @@ pub async fn has_long_samples(
 }
 
 /// The part of the window between the fleet's first sample and its last.
-pub async fn seconds_reported(
+pub async fn reported_part(
     store: &Store,
     organisation: OrganisationId,
     window: Window,
-) -> Result<i64> {
-    let query = sqlx::query_scalar(
-        "SELECT least(max(last_sample_time), $3) - greatest(min(lower(reported)), $2)
+) -> Result<Window> {
+    let query = sqlx::query_as(
+        "SELECT greatest(min(lower(reported)), $2), least(max(last_sample_time), $3)
          FROM hosts WHERE organisation_id = $1",
     );
-    Ok(query.bind(organisation).bind(window.from).bind(window.to).fetch_one(&store.pool).await?)
+    let (from, to) =
+        query.bind(organisation).bind(window.from).bind(window.to).fetch_one(&store.pool).await?;
+    Ok(Window { from, to })
 }
 
 /// Every gap since a host's first GPU sample that was long enough to make it silent, cut to the

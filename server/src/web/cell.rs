@@ -29,12 +29,12 @@ impl Cell {
         Self::new(measure, figures.value(measure))
     }
 
-    /// One of the amounts in `figures.cost`.
-    pub fn money(amount: &Option<f64>, figures: &Figures) -> Self {
+    /// One of the amounts in `figures.cost`, with its hours.
+    pub fn money(amount: Option<f64>, gpu_hours: f64, figures: &Figures) -> Self {
         let value = amount.map(|number| Value {
             number,
             estimated: figures.cost.estimated_gpu_hours > 0.0 && number > 0.0,
-            partial: figures.cost.unpriced_gpu_hours > 0.0,
+            partial: figures.cost.unpriced_gpu_hours > 0.0 && gpu_hours > 0.0,
         });
         Self::new(Derived::TotalCost.into(), value)
     }
@@ -66,6 +66,7 @@ impl Cell {
             };
         };
         let (class, note) = match value {
+            Value { partial: true, estimated: true, .. } => ("partial estimate", Some(partial)),
             Value { partial: true, .. } => ("partial", Some(partial)),
             Value { estimated: true, .. } => ("estimate", Some(estimate)),
             Value { number, .. } if number > 0.0 && measure.unit() == "errors" => ("fault", None),

@@ -114,7 +114,14 @@ pub fn pieces(figures: &Figures) -> [Piece; 4] {
     .map(|(label, class, gpu_hours, cost, meaning)| {
         let (start_percent, percent) = (next_start, percent_of(gpu_hours, hours.total));
         next_start += percent;
-        Piece { label, class, meaning, cost: Cell::money(&cost, figures), start_percent, percent }
+        Piece {
+            label,
+            class,
+            meaning,
+            cost: Cell::money(cost, gpu_hours, figures),
+            start_percent,
+            percent,
+        }
     })
 }
 
