@@ -12,6 +12,7 @@ use crate::accounts::OrganisationId;
 use crate::error::{
     Error, Result, check_deleted, check_tags, check_text, check_whole_hour, require,
 };
+use crate::telemetry::tags;
 
 /// Every query reads them all.
 const MOST_PRICES: i64 = 1_000;
@@ -107,6 +108,7 @@ pub async fn create(
 ) -> Result<Price> {
     price.validate()?;
     let mut selectors = price.tags;
+    tags::make_filterable(&mut selectors);
     selectors.extend(price.model.map(|model| ("model".to_owned(), model)));
     let row: Option<Row> = sqlx::query_as(
         "INSERT INTO prices
