@@ -109,13 +109,15 @@ CREATE TABLE rollups (
     level integer NOT NULL,
     bucket bigint NOT NULL,
     block integer NOT NULL,
+    -- Each bucket has two rows. The merged one has a cell for each host and owner, for graphs.
+    merged boolean NOT NULL,
     -- Packed columns of keys and of time in each state.
     core bytea NOT NULL,
     -- The columns of metric_ids[i] lie in `metrics` between offsets [i] and [i + 1].
     metric_ids integer[] NOT NULL,
     metric_offsets integer[] NOT NULL,
     metrics bytea NOT NULL,
-    PRIMARY KEY (organisation_id, level, bucket, block)
+    PRIMARY KEY (organisation_id, level, merged, bucket, block)
 ) PARTITION BY RANGE (level, bucket);
 
 -- Already compressed, and this way `substring` fetches only the pages that it needs.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::Clock;
-use gpuherd::telemetry::rollups::{self, Address};
+use gpuherd::telemetry::rollups::{Address, Rows};
 use gpuherd::telemetry::{DAY, HOUR, Level, Retention, RollupBuilder, Store, Window};
 use gpuherd::{database, ingest};
 use sqlx::postgres::PgConnectOptions;
@@ -89,20 +89,22 @@ impl Writer {
                 builder.add_sample(&entry.sample, entry.interval_seconds, entry.interval_seconds);
             }
         }
-        let (mut db, mut whole) = (self.store.pool.acquire().await?, RollupBuilder::default());
-        let at = |level, bucket| Address {
-            organisation_id: self.organisation,
-            block: self.block,
-            level,
-            bucket,
-        };
-        for (bucket, builder) in buckets {
-            let rollup = builder.finish();
-            rollups::write(&mut db, at(self.level, bucket), rollup.pack()?).await?;
-            whole.add_rollup(&rollup);
-        }
-        if to - from == Level::SixHours.seconds() {
-            rollups::write(&mut db, at(Level::SixHours, from), whole.finish().pack()?).await?;
+        let levels = std::iter::successors(Some(self.level), |level| level.parent());
+        for level in levels {
+            let mut coarser: BTreeMap<i64, RollupBuilder> = BTreeMap::new();
+            for (bucket, builder) in
+                buckets.into_iter().filter(|(at, _)| at + level.seconds() <= to)
+            {
+                let rollup = builder.finish();
+                if let Some(parent) = level.parent() {
+                    coarser.entry(parent.floor(bucket)).or_default().add_rollup(&rollup);
+                }
+                let (organisation_id, block) = (self.organisation, self.block);
+                let rows = Rows::pack(&self.store, organisation_id, rollup).await?;
+                let at = Address { organisation_id, block, level, bucket };
+                rows.write(&mut *self.store.pool.acquire().await?, at).await?;
+            }
+            buckets = coarser;
         }
         Ok(())
     }

@@ -130,6 +130,11 @@ impl Filter {
         !self.words.is_empty() || self.keys().any(holder_can_set)
     }
 
+    /// A word may be part of a UUID.
+    pub(super) fn depends_on_devices(&self) -> bool {
+        !self.words.is_empty() || !self.devices.is_empty()
+    }
+
     /// By its host's tags alone. [`Self::judge_names`] completes it.
     pub(super) fn judge_host(&self, tags: &Tags) -> Verdict {
         let mut verdict = self.judge(tags, |_| true);

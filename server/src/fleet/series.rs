@@ -22,7 +22,7 @@ const STEPS: [(i64, i64, Level); 6] = [
     (3 * HOUR, 60, Level::Minute),
     (8 * HOUR, 300, Level::Minute),
     (2 * DAY + HOUR, 900, Level::Quarter),
-    (8 * DAY, HOUR, Level::Quarter),
+    (8 * DAY, HOUR, Level::Hour),
     (45 * DAY, 6 * HOUR, Level::SixHours),
     (i64::MAX, DAY, Level::SixHours),
 ];
@@ -135,6 +135,10 @@ impl Fleet<'_> {
         sieve.limit_to(keys)?;
         plan.wanted.states = measures.iter().any(|measure| matches!(measure, Measure::Derived(_)));
         let count_gpus = measures.iter().any(|measure| measure.counts_gpus());
+        plan.wanted.merged = !count_gpus
+            && !plan.wanted.workloads
+            && !filter.depends_on_devices()
+            && *grouping != Grouping::Device;
         let tally = Tally::new(sieve, plan.wanted.metrics.clone(), count_gpus);
         let graphs = measures.iter().map(|&measure| Graph::new(measure, lines.clone())).collect();
         let (from, to) = (from_unix(window.from), from_unix(window.to));

@@ -62,8 +62,8 @@ pub struct Sieve<'a> {
     /// The start and the end of the time for which the views below hold.
     period: (i64, i64),
     pub devices: Vec<DeviceView>,
-    /// One view for each [`DeviceView::team_source`].
-    owners: Vec<[OwnerView; 5]>,
+    /// By [`DeviceView::team_source`] first, since most fleets use only one and it stays in cache.
+    owners: [Vec<OwnerView>; 5],
     by_tag_set: FxHashMap<i64, (DeviceView, Terms)>,
     pub classes: Vec<Terms>,
     class_numbers: HashMap<Terms, u32>,
@@ -103,7 +103,7 @@ impl<'a> Sieve<'a> {
             books,
             period: (i64::MIN, i64::MIN),
             devices: Vec::new(),
-            owners: Vec::new(),
+            owners: Default::default(),
             by_tag_set: FxHashMap::default(),
             classes: Vec::new(),
             class_numbers: HashMap::default(),
@@ -132,7 +132,7 @@ impl<'a> Sieve<'a> {
         let passes = |view: &DeviceView| view.verdict.passes_with(Verdict::default());
         let by_workload = *self.grouping == Grouping::Workload;
         let cells_devices = (0..).zip(cells.devices.iter().copied());
-        if self.owners.is_empty() && !by_workload && self.filter.workloads.is_none() {
+        if self.owners[0].is_empty() && !by_workload && self.filter.workloads.is_none() {
             let views =
                 cells_devices.map(|(cell, device)| (cell, device, &self.devices[device as usize]));
             let passing = views.filter(|(.., view)| passes(view));
@@ -145,9 +145,9 @@ impl<'a> Sieve<'a> {
         }
         for (cell, device) in cells_devices {
             let view = &self.devices[device as usize];
-            let owner =
-                cells.owners.get(cell as usize).and_then(|&slot| self.owners.get(slot as usize));
-            let owner = owner.map_or_else(OwnerView::default, |v| v[usize::from(view.team_source)]);
+            let owners = &self.owners[usize::from(view.team_source)];
+            let owner = cells.owners.get(cell as usize).and_then(|&slot| owners.get(slot as usize));
+            let owner = owner.copied().unwrap_or_default();
             let workload = cells.rollup.workloads.id_at(cell as usize);
             if !view.verdict.passes_with(owner.verdict)
                 || self.filter.workloads.as_ref().is_some_and(|only| !only.contains(&workload))
@@ -168,7 +168,7 @@ impl<'a> Sieve<'a> {
             let next = self.books.changes.iter().find(|&&change| change > bucket);
             self.period = (bucket, next.copied().unwrap_or(i64::MAX));
             self.devices.clear();
-            self.owners.clear();
+            self.owners.iter_mut().for_each(Vec::clear);
             self.by_tag_set.clear();
         }
         for device in &known.devices[self.devices.len()..] {
@@ -176,9 +176,9 @@ impl<'a> Sieve<'a> {
             self.devices.push(view);
         }
         if needs_owners(self.filter, self.grouping) {
-            for tags in &known.owners[self.owners.len()..] {
+            for tags in &known.owners[self.owners[0].len()..] {
                 let views = self.view_owner(tags)?;
-                self.owners.push(views);
+                self.owners.iter_mut().zip(views).for_each(|(all, view)| all.push(view));
             }
         }
         Ok(())

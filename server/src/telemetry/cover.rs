@@ -14,11 +14,13 @@ pub struct Span {
 /// `unbuilt` buckets have only their finer rows so far. No bucket is coarser than `coarsest`, or
 /// straddles one of the `cuts`, which fall on whole hours. The window's edges must be on whole minutes.
 pub fn cover(window: Window, coarsest: Level, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span> {
-    let mut avoid: HashSet<(Level, i64)> = unbuilt.iter().copied().collect();
-    let six_hours_around = |time| (Level::SixHours, Level::SixHours.floor(time));
-    avoid.extend(unbuilt.iter().map(|&(_, bucket)| six_hours_around(bucket)));
+    let mut avoid = HashSet::new();
+    for &(level, bucket) in unbuilt {
+        let and_coarser = std::iter::successors(Some(level), |level| level.parent());
+        avoid.extend(and_coarser.map(|level| (level, level.floor(bucket))));
+    }
     let inner_cuts = cuts.iter().filter(|&&cut| cut != Level::SixHours.floor(cut));
-    avoid.extend(inner_cuts.map(|&cut| six_hours_around(cut)));
+    avoid.extend(inner_cuts.map(|&cut| (Level::SixHours, Level::SixHours.floor(cut))));
 
     let mut spans: Vec<Span> = Vec::new();
     let mut from = window.from;
@@ -29,8 +31,8 @@ pub fn cover(window: Window, coarsest: Level, unbuilt: &[(Level, i64)], cuts: &[
                 && from + level.seconds() <= window.to
                 && !avoid.contains(&(level, from))
         };
-        let coarse = [Level::SixHours, Level::Quarter].into_iter().find(|&level| fits(level));
-        let level = coarse.unwrap_or(Level::Minute);
+        let mut coarse = [Level::SixHours, Level::Hour, Level::Quarter].into_iter();
+        let level = coarse.find(|&level| fits(level)).unwrap_or(Level::Minute);
         let to = from + level.seconds();
         match spans.last_mut() {
             Some(last) if last.level == level => last.window.to = to,
@@ -45,7 +47,7 @@ pub fn cover(window: Window, coarsest: Level, unbuilt: &[(Level, i64)], cuts: &[
 mod tests {
     use super::super::level::HOUR;
     use super::*;
-    use Level::{Minute, Quarter, SixHours};
+    use Level::{Hour, Minute, Quarter, SixHours};
 
     fn ends(from: i64, to: i64, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<(Level, i64)> {
         let spans = cover(Window { from, to }, SixHours, unbuilt, cuts);
@@ -55,12 +57,13 @@ mod tests {
     #[test]
     fn coarse_rows_fill_the_middle() {
         assert_eq!(
-            ends(5 * HOUR - 120, 19 * HOUR + 60, &[], &[]),
+            ends(5 * HOUR - 1_020, 19 * HOUR + 60, &[], &[]),
             [
-                (Minute, 5 * HOUR),
-                (Quarter, 6 * HOUR),
+                (Minute, 5 * HOUR - 900),
+                (Quarter, 5 * HOUR),
+                (Hour, 6 * HOUR),
                 (SixHours, 18 * HOUR),
-                (Quarter, 19 * HOUR),
+                (Hour, 19 * HOUR),
                 (Minute, 19 * HOUR + 60)
             ]
         );
@@ -70,7 +73,13 @@ mod tests {
     fn an_unbuilt_quarter_is_read_from_its_minutes() {
         assert_eq!(
             ends(0, 12 * HOUR, &[(Quarter, HOUR)], &[]),
-            [(Quarter, HOUR), (Minute, HOUR + 900), (Quarter, 6 * HOUR), (SixHours, 12 * HOUR)]
+            [
+                (Hour, HOUR),
+                (Minute, HOUR + 900),
+                (Quarter, 2 * HOUR),
+                (Hour, 6 * HOUR),
+                (SixHours, 12 * HOUR)
+            ]
         );
     }
 
@@ -78,7 +87,7 @@ mod tests {
     fn no_bucket_straddles_a_price_change() {
         assert_eq!(
             ends(0, 18 * HOUR, &[], &[6 * HOUR, 13 * HOUR]),
-            [(SixHours, 12 * HOUR), (Quarter, 18 * HOUR)]
+            [(SixHours, 12 * HOUR), (Hour, 18 * HOUR)]
         );
     }
 }

@@ -8,6 +8,7 @@ pub const DAY: i64 = 24 * HOUR;
 pub enum Level {
     Minute = 60,
     Quarter = 900,
+    Hour = 3_600,
     SixHours = 21_600,
 }
 
@@ -16,11 +17,12 @@ impl Level {
         self as i64
     }
 
-    pub fn finer(self) -> Option<Self> {
+    /// The level that is built from this one. Minutes and quarter-hours both come from the log.
+    pub fn parent(self) -> Option<Self> {
         match self {
-            Self::Minute => None,
-            Self::Quarter => Some(Self::Minute),
-            Self::SixHours => Some(Self::Quarter),
+            Self::Quarter => Some(Self::Hour),
+            Self::Hour => Some(Self::SixHours),
+            Self::Minute | Self::SixHours => None,
         }
     }
 

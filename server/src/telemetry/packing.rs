@@ -25,11 +25,14 @@ pub struct Wanted {
     pub owners: bool,
     pub workloads: bool,
     pub metrics: Vec<Metric>,
+    /// A host's like devices need not be told apart, nor an owner's workloads.
+    pub merged: bool,
 }
 
 impl Wanted {
     pub fn everything() -> Self {
-        Self { states: true, owners: true, workloads: true, metrics: Metric::ALL.to_vec() }
+        let metrics = Metric::ALL.to_vec();
+        Self { states: true, owners: true, workloads: true, metrics, merged: false }
     }
 }
 

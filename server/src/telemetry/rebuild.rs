@@ -11,8 +11,8 @@ use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::cover::Span;
-use super::rollups::{self, Address};
-use super::{HOUR, Level, PackedRollup, RollupBuilder, Store, Wanted, Window, log};
+use super::rollups::{self, Address, Rows};
+use super::{HOUR, Level, RollupBuilder, Store, Wanted, Window, log};
 use crate::error::{Error, Result};
 
 /// A bucket is built this long after it ends, so that samples on their way need no second build.
@@ -53,7 +53,7 @@ struct Pass {
 
 async fn pass(store: &Store) -> Result<Pass> {
     let now = store.clock.unix();
-    // Newest first, so that a backlog never starves live data. Six-hour rows come last, since
+    // Newest first, so that a backlog never starves live data. Coarser rows come last, since
     // queries can do without them.
     let due: Vec<Address> = sqlx::query_as(
         "SELECT DISTINCT organisation_id, block, level, bucket FROM dirty
@@ -98,23 +98,38 @@ async fn rebuild(store: &Store, at: Address) -> Result<bool> {
     }
     let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(false) };
     let window = Window { from: at.bucket, to: at.bucket + at.level.seconds() };
-    if at.level == Level::SixHours {
-        from_quarters(&mut db, at, window).await?;
-    } else {
-        let now = store.clock.unix();
-        let ended = window.to <= now - SETTLE_SECONDS;
-        let minutes_kept = window.to > store.retention.minutes_kept_from(now) - HOUR;
-        from_log(&mut db, at, if minutes_kept { minutes } else { 0 }, ended).await?;
-        let parent =
-            Address { level: Level::SixHours, bucket: Level::SixHours.floor(at.bucket), ..at };
-        mark_unbuilt(&mut db, if ended { parent } else { at }).await?;
+    let mut ended = true;
+    match at.level {
+        Level::SixHours => {
+            from_finer(store, &mut db, at, Span { level: Level::Hour, window }).await?
+        }
+        Level::Hour => {
+            from_finer(store, &mut db, at, Span { level: Level::Quarter, window }).await?
+        }
+        Level::Quarter | Level::Minute => {
+            let now = store.clock.unix();
+            ended = window.to <= now - SETTLE_SECONDS;
+            let minutes_kept = window.to > store.retention.minutes_kept_from(now) - HOUR;
+            from_log(store, &mut db, at, if minutes_kept { minutes } else { 0 }, ended).await?;
+        }
+    }
+    let parent =
+        at.level.parent().map(|level| Address { level, bucket: level.floor(at.bucket), ..at });
+    if let Some(next) = if ended { parent } else { Some(at) } {
+        mark_unbuilt(&mut db, next).await?;
     }
     db.commit().await?;
     Ok(true)
 }
 
 /// Builds the marked minutes of a quarter-hour, and the quarter-hour itself once it has ended.
-async fn from_log(db: &mut PgConnection, at: Address, minutes: u16, ended: bool) -> Result<()> {
+async fn from_log(
+    store: &Store,
+    db: &mut PgConnection,
+    at: Address,
+    minutes: u16,
+    ended: bool,
+) -> Result<()> {
     let (first, end) = match ended {
         true => (0, 15),
         false => (minutes.trailing_zeros(), u16::BITS - minutes.leading_zeros()),
@@ -132,7 +147,7 @@ async fn from_log(db: &mut PgConnection, at: Address, minutes: u16, ended: bool)
             }
             let bucket = Level::Minute.bucket_of(entry.time);
             if let Some((address, minute)) = open.take_if(|(open, _)| open.bucket != bucket) {
-                built.push((address, pack(minute).await?));
+                built.push((address, pack(store, at, minute).await?));
             }
             if minutes >> ((bucket - at.bucket) / 60) & 1 == 1 {
                 let address = Address { level: Level::Minute, bucket, ..at };
@@ -142,31 +157,30 @@ async fn from_log(db: &mut PgConnection, at: Address, minutes: u16, ended: bool)
         }
     }
     for (address, builder) in open.into_iter().chain(ended.then_some((at, quarter))) {
-        built.push((address, pack(builder).await?));
+        built.push((address, pack(store, at, builder).await?));
     }
-    for (address, packed) in built {
-        rollups::write(db, address, packed).await?;
+    for (address, rows) in built {
+        rows.write(db, address).await?;
     }
     Ok(())
 }
 
-async fn from_quarters(db: &mut PgConnection, at: Address, window: Window) -> Result<()> {
+async fn from_finer(store: &Store, db: &mut PgConnection, at: Address, span: Span) -> Result<()> {
     let mut builder = RollupBuilder::default();
     {
-        let span = Span { level: Level::Quarter, window };
         let everything = Wanted::everything();
         let mut rows =
             pin!(rollups::read(db, at.organisation_id, span, Some(vec![at.block]), &everything));
-        while let Some((_, quarter)) = rows.try_next().await? {
-            builder.add_rollup(&quarter);
+        while let Some((_, finer)) = rows.try_next().await? {
+            builder.add_rollup(&finer);
             tokio::task::yield_now().await;
         }
     }
-    rollups::write(db, at, pack(builder).await?).await
+    pack(store, at, builder).await?.write(db, at).await
 }
 
-async fn pack(builder: RollupBuilder) -> Result<PackedRollup> {
-    Ok(spawn_blocking(|| builder.finish().pack()).await??)
+async fn pack(store: &Store, at: Address, builder: RollupBuilder) -> Result<Rows> {
+    Rows::pack(store, at.organisation_id, spawn_blocking(|| builder.finish()).await?).await
 }
 
 /// The marked minutes as bits, or `None` if the bucket had no marks.

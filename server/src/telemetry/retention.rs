@@ -55,7 +55,7 @@ struct Series {
     kept_from: i64,
 }
 
-fn series(retention: Retention, now: i64) -> [Series; 4] {
+fn series(retention: Retention, now: i64) -> [Series; 5] {
     let samples = now - retention.sample_seconds();
     let rollups = now - retention.rollup_seconds();
     let minutes = retention.minutes_kept_from(now);
@@ -63,6 +63,7 @@ fn series(retention: Retention, now: i64) -> [Series; 4] {
         ("samples", None, DAY, samples, samples),
         ("rollups_1m", Some(Level::Minute), DAY, minutes, minutes),
         ("rollups_15m", Some(Level::Quarter), 28 * DAY, samples, rollups),
+        ("rollups_1h", Some(Level::Hour), 28 * DAY, samples, rollups),
         ("rollups_6h", Some(Level::SixHours), 28 * DAY, samples, rollups),
     ]
     .map(|(prefix, level, width, written_from, kept_from)| Series {

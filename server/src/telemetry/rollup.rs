@@ -144,6 +144,45 @@ impl FromIterator<u64> for Column {
     }
 }
 
+impl Rollup {
+    /// With one cell for each owner and `stand_in` device, and no workloads. `None` if a sum would
+    /// pass 64 bits, which takes readings near the top of their range.
+    pub fn merged(&self, stand_in: impl Fn(i64) -> i64) -> Option<Self> {
+        let key = |cell| (stand_in(self.devices.id_at(cell)) as u64, self.owners.at(cell));
+        let each = Vec::from_iter((0..self.cells).map(key));
+        let mut keys = each.clone();
+        keys.sort_unstable();
+        keys.dedup();
+        let places = Vec::from_iter(each.iter().map(|key| keys.partition_point(|own| own < key)));
+        let fold = |column: &Column, with: fn(u64, u64) -> Option<u64>| {
+            let mut merged = vec![0; if column.is_zero() { 0 } else { keys.len() }];
+            for (&place, &value) in places.iter().zip(&column.0) {
+                merged[place] = with(merged[place], value)?;
+            }
+            Some(Column(merged))
+        };
+        let sum = |column| fold(column, u64::checked_add);
+        let mut metrics = Vec::new();
+        for &MetricColumns { metric, ref value, ref missing, ref estimated } in &self.metrics {
+            let value = match metric.spec().aggregation {
+                Aggregation::Max => fold(value, |a, b| Some(a.max(b)))?,
+                _ => sum(value)?,
+            };
+            let (missing, estimated) = (sum(missing)?, sum(estimated)?);
+            metrics.push(MetricColumns { metric, value, missing, estimated });
+        }
+        let time = self.time.fields().into_iter().map(sum).collect::<Option<Vec<_>>>()?;
+        Some(Self {
+            cells: keys.len(),
+            devices: keys.iter().map(|key| key.0).collect(),
+            owners: keys.iter().map(|key| key.1).collect(),
+            workloads: Column::default(),
+            time: Time::from_fields(time.try_into().ok()?),
+            metrics,
+        })
+    }
+}
+
 impl RollupBuilder {
     /// `counted_seconds` is the interval, less any overlap with the host's previous sample.
     pub fn add_sample(
@@ -260,6 +299,20 @@ mod tests {
     fn the_largest_cell_fits_64_bits() {
         let weight = Level::SixHours.seconds() as u64 * u64::from(WHOLE);
         assert!(weight.checked_mul(u32::MAX.into()).is_some());
+    }
+
+    #[test]
+    fn merging_adds_cells_unless_a_sum_would_overflow() {
+        let of = |values: [u64; 3]| Rollup {
+            cells: 3,
+            devices: Column(vec![1, 2, 3]),
+            owners: Column(vec![7, 7, 8]),
+            time: Time { total: Column(values.into()), ..Time::default() },
+            ..Rollup::default()
+        };
+        let merged = of([1, 2, 4]).merged(|_| 1).unwrap();
+        assert_eq!((merged.owners.0, merged.time.total.0), (vec![7, 8], vec![3, 4]));
+        assert_eq!(of([u64::MAX, 1, 0]).merged(|_| 1), None);
     }
 
     #[test]

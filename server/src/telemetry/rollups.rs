@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use rustc_hash::FxHashMap;
 use sqlx::{PgConnection, Postgres, Transaction};
 use tokio::task::spawn_blocking;
 
 use super::cover::{self, Span};
 use super::{Level, PackedRollup, Rollup, Store, Wanted, Window};
 use crate::accounts::OrganisationId;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-const ROWS_DECODED_AHEAD: usize = 3;
+/// Handing rows to another thread one by one costs nearly as much as decoding the small ones.
+const ROWS_DECODED_TOGETHER: usize = 5;
 
 /// The bucket, the core, and each wanted metric if the row has it.
 type StoredRow = (i64, Vec<u8>, Vec<Option<Vec<u8>>>);
@@ -26,7 +28,41 @@ pub struct Address {
     pub bucket: i64,
 }
 
-pub async fn write(db: &mut PgConnection, at: Address, packed: PackedRollup) -> Result<()> {
+/// A bucket's two rows: as it is, and merged.
+pub struct Rows([PackedRollup; 2]);
+
+impl Rows {
+    pub async fn pack(store: &Store, organisation: OrganisationId, rollup: Rollup) -> Result<Self> {
+        let mut ids = Vec::from_iter((0..rollup.cells).map(|cell| rollup.devices.id_at(cell)));
+        ids.dedup();
+        let mut first_of_kind = FxHashMap::default();
+        let mut stand_ins = FxHashMap::default();
+        for (id, entry) in store.dictionary.devices(organisation, &ids).await? {
+            let kind =
+                (entry.host_id, entry.tag_set_id, entry.memory_total_bytes, entry.core_count);
+            stand_ins.insert(id, *first_of_kind.entry(kind).or_insert(id));
+        }
+        let pack = move || {
+            let merged = rollup.merged(|device| stand_ins.get(&device).copied().unwrap_or(device));
+            Ok(Self([rollup.pack()?, merged.as_ref().unwrap_or(&rollup).pack()?]))
+        };
+        spawn_blocking(pack).await?
+    }
+
+    pub async fn write(self, db: &mut PgConnection, at: Address) -> Result<()> {
+        for (packed, merged) in self.0.into_iter().zip([false, true]) {
+            write(db, at, merged, packed).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn write(
+    db: &mut PgConnection,
+    at: Address,
+    merged: bool,
+    packed: PackedRollup,
+) -> Result<()> {
     let (mut ids, mut offsets, mut metrics) = (Vec::new(), vec![0], Vec::new());
     for (id, bytes) in packed.metrics {
         metrics.extend(bytes);
@@ -34,16 +70,17 @@ pub async fn write(db: &mut PgConnection, at: Address, packed: PackedRollup) -> 
         offsets.push(i32::try_from(metrics.len()).map_err(anyhow::Error::from)?);
     }
     sqlx::query(
-        "INSERT INTO rollups
-             (organisation_id, block, level, bucket, core, metric_ids, metric_offsets, metrics)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-         ON CONFLICT (organisation_id, level, bucket, block) DO UPDATE
-         SET core = $5, metric_ids = $6, metric_offsets = $7, metrics = $8",
+        "INSERT INTO rollups (organisation_id, block, level, bucket, merged,
+                              core, metric_ids, metric_offsets, metrics)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (organisation_id, level, merged, bucket, block) DO UPDATE
+         SET core = $6, metric_ids = $7, metric_offsets = $8, metrics = $9",
     )
     .bind(at.organisation_id)
     .bind(at.block)
     .bind(at.level)
     .bind(at.bucket)
+    .bind(merged)
     .bind(packed.core)
     .bind(ids)
     .bind(offsets)
@@ -70,7 +107,7 @@ pub(super) fn read<'a>(
                   array_position(metric_ids, wanted.id) AS at
              ORDER BY place)
          FROM rollups
-         WHERE organisation_id = $1 AND level = $2 AND bucket >= $3 AND bucket < $4
+         WHERE organisation_id = $1 AND level = $2 AND merged = $7 AND bucket >= $3 AND bucket < $4
            AND (block = ANY($5) OR $5 IS NULL)
          ORDER BY bucket",
     )
@@ -80,19 +117,23 @@ pub(super) fn read<'a>(
     .bind(span.window.to)
     .bind(blocks)
     .bind(ids.clone())
+    .bind(wanted.merged)
     .fetch(db);
     // Decoding is about half of a query, and on another thread it overlaps the adding.
-    let wanted = Arc::new(wanted.clone());
-    let decode = move |row: sqlx::Result<StoredRow>| {
-        let (ids, wanted) = (ids.clone(), Arc::clone(&wanted));
-        let decoding = spawn_blocking(move || -> Result<_> {
+    let decode = {
+        let wanted = wanted.clone();
+        Arc::new(move |row: sqlx::Result<StoredRow>| -> Result<_> {
             let (bucket, core, columns) = row?;
-            let metrics = ids.into_iter().zip(columns).filter_map(|(id, bytes)| Some((id, bytes?)));
+            let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
             Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack(&wanted)?))
-        });
-        async { decoding.await? }
+        })
     };
-    rows.map(decode).buffered(ROWS_DECODED_AHEAD)
+    let decode_all = move |rows: Vec<_>| {
+        let decode = Arc::clone(&decode);
+        spawn_blocking(move || stream::iter(Vec::from_iter(rows.into_iter().map(&*decode))))
+    };
+    let together = if span.level == Level::SixHours { 1 } else { ROWS_DECODED_TOGETHER };
+    rows.chunks(together).map(decode_all).buffered(2).err_into::<Error>().try_flatten()
 }
 
 /// Which rows to read.

@@ -16,7 +16,7 @@ use gpuherd_protocol::{Batch, Metric};
 use self::naive::{Part, Sums};
 use crate::fixtures::{Lab, block_on, close};
 
-/// 2026-03-01T06:00:00Z, where buckets of all three levels meet. The samples lie around it.
+/// 2026-03-01T06:00:00Z, where buckets of all levels meet. The samples lie around it.
 const EDGE: i64 = 1_772_344_800;
 const PRICE_CHANGE: i64 = EDGE + HOUR;
 const SEEDS: std::ops::Range<u64> = 0..16;
@@ -87,6 +87,9 @@ async fn compare(store: &Store, organisation: OrganisationId, sent: &[Batch], rn
 
     let measures = [Metric::Power.into(), Derived::ActiveDevices.into()];
     let series = fleet.trend(window, &query.filter, &measures).await.unwrap();
+    // Without a count of devices, it is drawn from the merged rows.
+    let merged = fleet.trend(window, &query.filter, &measures[..1]).await.unwrap();
+    assert_eq!(merged.graphs[0].lines[0].values, series.graphs[0].lines[0].values, "{context}");
     let mut start = window.from;
     for (point, end) in series.times.iter().map(|time| time.timestamp()).enumerate() {
         let own = Vec::from_iter(parts.iter().filter(|p| start < p.time && p.time <= end).cloned());

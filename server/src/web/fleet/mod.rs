@@ -132,11 +132,17 @@ pub async fn show(
         opened.iter().map(|row| row.question(&frame.filter, &settings.grouping, &in_table)),
     );
     let answers = fleet.answers(frame.window, questions).await?;
+    let graphs = [settings.graph];
+    let (funnel, series, keys) = tokio::try_join!(
+        fleet.funnel(&answers[0]),
+        fleet.series(&answers[0], &graphs, LINES),
+        fleet::tag_keys(store, organisation)
+    )?;
     render(&FleetPage {
-        funnel: fleet.funnel(&answers[0]).await?,
-        charts: Chart::all("summary", &fleet.series(&answers[0], &[settings.graph], LINES).await?),
+        funnel,
+        charts: Chart::all("summary", &series),
         inventory: Inventory::new(&frame, &settings, &opened, &answers)?,
-        keys: fleet::tag_keys(store, organisation).await?,
+        keys,
         facets: fleet::QUICK_FILTERS.map(|(key, label)| Facet {
             key,
             label,
