@@ -51,7 +51,8 @@ CREATE TABLE tokens (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     organisation_id integer NOT NULL REFERENCES organisations,
     name text NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('admin', 'agent')),
+    kind text NOT NULL CHECK (kind IN ('admin', 'agent', 'team')),
+    team text CHECK ((team IS NOT NULL) = (kind = 'team')),
     secret_hash bytea NOT NULL UNIQUE,
     created_at timestamptz NOT NULL
 );

@@ -21,8 +21,14 @@ CREATE TABLE hosts (
     gone_after bigint[] NOT NULL DEFAULT '{}',
     -- When it reported GPUs. Each sample's range is stretched, so that only long gaps stay open.
     reported int8multirange NOT NULL DEFAULT '{}',
+    -- Its GPUs, CPUs and memory, and which GPUs are taken.
+    inventory jsonb,
+    -- The last transaction that changed something that the scheduler cares about.
+    changed_by bigint NOT NULL DEFAULT 0,
     UNIQUE (organisation_id, key)
 ) WITH (fillfactor = 60);
+
+CREATE INDEX ON hosts (organisation_id, changed_by);
 
 -- Three dictionaries. Tag sets and devices never change: new tags make a new row, so history keeps
 -- the owner of its time.

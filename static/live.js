@@ -154,7 +154,7 @@
 
   document.addEventListener("submit", (event) => {
     const form = event.target;
-    if (!form.closest("#page")) return;
+    if (!form.closest("#page") || event.defaultPrevented) return;
     event.preventDefault();
     const url = new URL(form.getAttribute("action"), location.href);
     const fields = new URLSearchParams(new FormData(form, event.submitter));

@@ -128,6 +128,7 @@ impl Collector<'_> {
             host: Host {
                 driver_version: survey.driver_version,
                 problems: survey.problems,
+                cpu_count: self.host.cpu_count(),
                 ..self.sampling.host.clone()
             },
             devices,

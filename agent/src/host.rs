@@ -48,6 +48,13 @@ impl HostMeter {
         Self { proc_dir: proc_dir.to_owned(), last: Counters::read(proc_dir) }
     }
 
+    /// From the host's own `/proc`, since a container's limits would hide some.
+    pub fn cpu_count(&self) -> Option<u32> {
+        let stat = fs::read_to_string(self.proc_dir.join("stat")).ok()?;
+        let is_one = |line: &&str| line.starts_with("cpu") && !line.starts_with("cpu ");
+        Some(stat.lines().filter(is_one).count() as u32).filter(|&count| count > 0)
+    }
+
     pub fn read(&mut self) -> Readings {
         let before = std::mem::replace(&mut self.last, Counters::read(&self.proc_dir));
         let mut readings = before.until(&self.last);

@@ -60,13 +60,13 @@ fn run(sampling: Sampling, delivery: &Delivery) -> Result<()> {
     stop.thread_block()?;
     exit_on_panic();
 
-    let client = push::Client::new(&delivery.server, &delivery.token, &delivery.trust)?;
+    let client = push::Client::new(&delivery.connection)?;
     let spool = Arc::new(Spool::open(&delivery.spool_dir, delivery.spool_max_bytes)?);
     info!(
         "sampling {} every {} s for {}; {} samples wait in {}",
         sampling.host.name,
         sampling.interval_seconds,
-        delivery.server,
+        delivery.connection.server,
         spool.waiting(),
         delivery.spool_dir.display(),
     );

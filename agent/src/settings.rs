@@ -1,16 +1,15 @@
 //! Settings from flags, then the environment, then the config file.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Parser, Subcommand};
+use gpuherd_client::{Connection, Trust, checked_token, read_text, server_url};
 use gpuherd_protocol::{Host, Tags, limits};
-use reqwest::Url;
 use serde::Deserialize;
 
 use crate::host;
-use crate::push::Trust;
 
 const DEFAULT_CONFIG: &str = "/etc/gpuherd/agent.toml";
 /// About two weeks of an eight-GPU host at 10 s, and more than a day at 1 s.
@@ -114,9 +113,7 @@ pub struct Sampling {
 }
 
 pub struct Delivery {
-    pub server: Url,
-    pub token: String,
-    pub trust: Trust,
+    pub connection: Connection,
     pub spool_dir: PathBuf,
     pub spool_max_bytes: u64,
 }
@@ -170,11 +167,7 @@ impl RunFlags {
             (Some(path), ..) | (.., Some(path)) => read_text(&path)?,
             _ => bail!("no token; set GPUHERD_TOKEN or pass --token-file FILE"),
         };
-        let token = token.trim().to_owned();
-        ensure!(
-            !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "the token is empty or holds spaces or odd characters; give the token alone"
-        );
+        let token = checked_token(&token)?;
         let trust = match (self.ca_file, self.ca_fingerprint) {
             (None, None) => Trust::new(file.ca_file, file.ca_fingerprint),
             (path, fingerprint) => Trust::new(path, fingerprint),
@@ -183,14 +176,9 @@ impl RunFlags {
         let spool_max_mib = self.spool_max_mib.or(file.spool_max_mib).unwrap_or(DEFAULT_SPOOL_MIB);
         ensure!(spool_max_mib > 0, "the spool's size is 0; give it at least 1 MiB");
         let spool_max_bytes = u64::from(spool_max_mib) << 20;
-        Ok((sampling, Delivery { server, token, trust, spool_dir, spool_max_bytes }))
+        let connection = Connection { server, token, trust };
+        Ok((sampling, Delivery { connection, spool_dir, spool_max_bytes }))
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path)
-        .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn default_spool_dir() -> Result<PathBuf> {
@@ -229,17 +217,6 @@ fn check_text(what: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn server_url(text: &str, allow_http: bool) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.with_context(|| format!("the server {text:?} is not like https://HOST:PORT"))?;
-    ensure!(
-        url.scheme() == "https" || allow_http || crate::push::is_loopback(&url),
-        "refusing plain HTTP to {url}, which would expose the token; use https://, or pass \
-         --allow-http on a network that you trust"
-    );
-    Ok(url)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -256,17 +233,5 @@ mod tests {
         for tag in ["east", "=east", "cluster="] {
             assert!(merge_tags(Tags::new(), "", &[tag.into()]).is_err(), "{tag}");
         }
-    }
-
-    #[test]
-    fn plain_http_is_for_loopback_unless_allowed() {
-        for url in ["http://localhost:1", "http://127.0.0.2", "http://[::1]", "https://a.example"] {
-            assert!(server_url(url, false).is_ok(), "{url}");
-        }
-        for url in ["http://192.0.2.1", "http://localhost.example", "http://127.0.0.1@a.example"] {
-            assert!(server_url(url, false).unwrap_err().to_string().contains("--allow-http"));
-            assert!(server_url(url, true).is_ok(), "{url}");
-        }
-        assert!(server_url("gpuherd.example:8443", true).is_err());
     }
 }

@@ -41,6 +41,12 @@ pub struct Host {
     /// Autoscaled or spot, so that it may vanish for good.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ephemeral: bool,
+    /// Logical CPUs.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub cpu_count: Option<u32>,
+    /// The scheduler that owns its GPUs, such as `kubernetes` or `slurm`. It then joins no pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<String>,
 }
 
 /// Something that keeps the agent from seeing all of its host.
@@ -67,6 +73,9 @@ pub struct Device {
     /// CUDA cores.
     #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub core_count: Option<u32>,
+    /// Equal for a host's GPUs that NVLink joins.
+    #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub nvlink_group: Option<u16>,
 }
 
 /// Something that can hold a GPU.

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use crate::allocations::Scheduler;
 use crate::telemetry::Store;
 
 pub type App = Arc<Shared>;
 
 pub struct Shared {
     pub store: Store,
+    pub scheduler: Scheduler,
     pub site: Site,
 }
 

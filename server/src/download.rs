@@ -1,4 +1,6 @@
-//! Files, as the API and the pages both send them.
+//! Files, as the API, the pages and the command line give them out.
+
+use std::borrow::Cow;
 
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
@@ -9,4 +11,31 @@ pub fn csv(body: Vec<u8>) -> Response {
         (CONTENT_DISPOSITION, "attachment; filename=\"gpuherd-fleet.csv\""),
     ];
     (headers, body).into_response()
+}
+
+/// A spreadsheet runs a field that begins with one of these signs, unless an apostrophe comes first.
+/// Where the list separator is a semicolon, a field also begins after each of those.
+pub fn as_text(text: &str) -> Cow<'_, str> {
+    let runs = |field: &str| {
+        field.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '\t', '\r'])
+    };
+    let fields = || text.split_inclusive([';', '\n']);
+    if !fields().any(runs) {
+        return text.into();
+    }
+    fields()
+        .flat_map(|field| [if runs(field) { "'" } else { "" }, field])
+        .collect::<String>()
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_spreadsheet_would_run_is_left_bare() {
+        let texts = ["gpu-01", "=1+1", " @SUM(A1)", "-2", "a;=1", "a=b"];
+        assert_eq!(texts.map(as_text), ["gpu-01", "'=1+1", "' @SUM(A1)", "'-2", "a;'=1", "a=b"]);
+    }
 }

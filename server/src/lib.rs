@@ -3,6 +3,7 @@
 //! The library exists for the binary, the tests and the benchmarks. It is not a stable interface.
 
 pub mod accounts;
+pub mod allocations;
 mod api;
 mod app;
 pub mod cli;

@@ -19,8 +19,8 @@ async fn main() -> ExitCode {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(lines).with(levels).init();
 
-    match async { gpuherd::service::run(cli.settings()?).await }.await {
-        Ok(()) => ExitCode::SUCCESS,
+    match cli.run().await {
+        Ok(code) => code,
         Err(error) => {
             eprintln!("gpuherd: {error:#}");
             ExitCode::FAILURE

@@ -24,6 +24,9 @@ impl Parameters {
         let known = known.concat();
         match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(self),
+            Some((name, _)) if known.is_empty() => {
+                Err(Error::Malformed(format!("{name}: is not a parameter here; there are none")))
+            }
             Some((name, _)) => Err(Error::Malformed(format!(
                 "{name}: is not a parameter here; use {}",
                 known.join(", ")
@@ -133,6 +136,13 @@ impl Parameters {
             skip: self.numbered_cursor()?,
             limit,
         })
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<i64>> {
+        let read = |text: &str| text.parse().ok().filter(|&number| number >= 0);
+        self.get(name)
+            .map(|text| read(text).ok_or_else(|| not_one_of(name, "a whole number")))
+            .transpose()
     }
 
     pub fn numbered_cursor(&self) -> Result<usize> {

@@ -19,6 +19,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tracing::{info, warn};
 
 use crate::accounts::{organisations, setup};
+use crate::allocations::{self, Scheduler};
 use crate::app::{App, Shared, Site};
 use crate::clock::Clock;
 use crate::database::{self, EmbeddedPostgres};
@@ -110,7 +111,8 @@ async fn serve(
         local_only: address.ip().is_loopback() && !settings.behind_proxy,
         ca_fingerprint: certificates.as_ref().and_then(Certificates::authority_fingerprint),
     };
-    let app = Arc::new(Shared { store, site });
+    let scheduler = Scheduler::new(store.pool.clone(), store.clock.clone());
+    let app = Arc::new(Shared { store, scheduler, site });
 
     let mut background = JoinSet::new();
     // First, so that the demo's own rebuild is the only one and is done when its link is printed.
@@ -119,6 +121,10 @@ async fn serve(
     background.spawn(async move { rebuild::forever(&shared.store).await });
     let shared = Arc::clone(&app);
     background.spawn(async move { retention::forever(&shared.store).await });
+    let shared = Arc::clone(&app);
+    background.spawn(async move { shared.scheduler.forever().await });
+    let shared = Arc::clone(&app);
+    background.spawn(async move { allocations::retention::forever(&shared.store).await });
 
     listener.set_nonblocking(true)?;
     let mut server = axum_server::from_tcp(listener)?
@@ -175,7 +181,9 @@ async fn greet(
         let organisation = organisations::ensure_first(pool, true, token, clock.now()).await?;
         let start = demo::prepare(&app.store, organisation).await?;
         let shared = Arc::clone(app);
-        tasks.spawn(async move { demo::feed_forever(&shared.store, organisation, start).await });
+        tasks.spawn(async move {
+            demo::feed_forever(&shared.store, &shared.scheduler, organisation, start).await
+        });
         let key = crate::accounts::sign_ins::start(pool, organisation, None, clock.now()).await?;
         lines.push(format!("Open the simulated fleet, signed in:\n\n    {url}/demo?key={key}\n"));
     } else {

@@ -55,6 +55,11 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn put(&self, path: &str, body: &Value) -> Reply {
+        Reply::to(self.request(Method::PUT, path).json(body))
+    }
+
+    #[track_caller]
     pub fn delete(&self, path: &str) -> Reply {
         Reply::to(self.request(Method::DELETE, path))
     }

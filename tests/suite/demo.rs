@@ -17,19 +17,27 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
         assert!(visitor.open(path).text.contains("Simulated data"), "{path}");
     }
     for story in gpuherd::demo::STORIES {
-        assert!(visitor.open(story.link).text.contains("id=\"rows\""));
+        assert!(visitor.open(story.link).text.contains("id=\"inventory\""));
     }
 
     let get = |path: &str| demo.api.get(path).json();
     let funnel = get("/api/v1/fleet/funnel");
-    assert!((500.0..=504.0).contains(&number(&funnel["devices"]["total"])));
+    assert!((596.0..=600.0).contains(&number(&funnel["devices"]["total"])));
     assert!(number(&funnel["cost"]["idle"]) > 0.0);
-    assert_eq!(get("/api/v1/fleet?by=cluster")["row_count"], 3);
+    assert_eq!(get("/api/v1/fleet?by=cluster")["row_count"], 4);
     assert_eq!(
         get("/api/v1/fleet?group=team")["rows"][5]["name"],
         "vision",
         "the last of six teams"
     );
+    let history = get("/api/v1/scheduler/events?limit=1000").to_string();
+    assert!(
+        ["borrowing", "taking back its quota", "promoted"]
+            .iter()
+            .all(|word| history.contains(word))
+    );
+    let shared = get("/api/v1/fleet/funnel?tag=cluster:north&tag=team:llm");
+    assert!(number(&shared["gpu_hours"]["allocated"]) > 0.0);
     let last_sample = || get("/api/v1/hosts?limit=1")["hosts"][0]["last_sample_at"].clone();
     let before = last_sample();
     eventually(last_sample, |now| *now != before);
@@ -46,5 +54,8 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     let api = api.with_token(Some(token));
     assert_eq!(api.get("/api/v1/fleet/funnel").json()["devices"]["total"], 0);
     assert_eq!(api.get("/api/v1/hosts").json()["hosts"], json!([]));
+    assert_eq!(api.get("/api/v1/pools").json()["pools"], json!([]));
+    assert_eq!(api.get("/api/v1/scheduler/events").json()["events"], json!([]));
+    api.delete("/api/v1/allocations/1").assert_problem(404, &["no allocation"]);
     assert_eq!(api.get("/api/v1/prices").json()["prices"], json!([]));
 }

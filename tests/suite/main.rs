@@ -16,6 +16,7 @@ mod gpu_check;
 mod pages;
 mod retention;
 mod rollups;
+mod scheduler;
 mod site;
 mod tls;
 mod workloads;

@@ -56,6 +56,7 @@ impl<'nvml> Card<'nvml> {
             model: handle.name()?,
             memory_total_bytes: handle.memory_info().ok().map(|memory| memory.total),
             core_count: handle.num_cores().ok(),
+            nvlink_group: None,
         };
         let mut card = Self {
             gpm: Gpm::start(&handle),

@@ -1,16 +1,15 @@
 //! One HTTP request, and what its answer means for the batch.
 
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
+use gpuherd_client::Connection;
 use gpuherd_protocol::{Batch, Receipt};
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 
-use super::trust::Trust;
 use crate::spool;
 
 /// Receipts and problem documents are a few hundred bytes.
@@ -31,41 +30,32 @@ pub enum Outcome {
 
 pub struct Client {
     http: reqwest::blocking::Client,
-    url: String,
+    url: Url,
     token: String,
 }
 
 impl Client {
-    pub fn new(server: &Url, token: &str, trust: &Trust) -> Result<Self> {
-        let mut builder = reqwest::blocking::Client::builder()
-            .user_agent(concat!("gpuherd-agent/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(10))
-            .timeout(Duration::from_secs(60))
-            // A redirect could lead to plain HTTP, or to a sign-in page that answers 200.
-            .redirect(reqwest::redirect::Policy::none());
-        if is_loopback(server) {
-            builder = builder.no_proxy();
-        }
-        let builder = trust.apply(builder, server)?;
+    pub fn new(connection: &Connection) -> Result<Self> {
+        let builder = reqwest::blocking::ClientBuilder::from(connection.builder("gpuherd-agent")?);
         Ok(Self {
-            http: builder.build().context("cannot set up HTTPS")?,
-            url: format!("{}/api/v1/ingest", server.as_str().trim_end_matches('/')),
-            token: token.to_owned(),
+            http: builder
+                .timeout(Duration::from_secs(60))
+                .build()
+                .context("cannot set up HTTPS")?,
+            url: connection.url("ingest"),
+            token: connection.token.clone(),
         })
     }
 
     pub fn send(&self, batch: &Batch) -> Outcome {
-        self.request(batch).unwrap_or_else(|error| {
-            let mut reason = format!("cannot reach the server: {error:#}");
-            if reason.contains("UnknownIssuer") {
-                reason += " (for a private authority, pass --ca-file or --ca-fingerprint)";
-            }
-            Outcome::Unavailable { reason, retry_after: None }
+        self.request(batch).unwrap_or_else(|error| Outcome::Unavailable {
+            reason: Connection::unreachable(&error),
+            retry_after: None,
         })
     }
 
     fn request(&self, batch: &Batch) -> Result<Outcome> {
-        let response = (self.http.post(&self.url).bearer_auth(&self.token))
+        let response = (self.http.post(self.url.clone()).bearer_auth(&self.token))
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_ENCODING, "zstd")
             .body(spool::pack(batch)?)
@@ -77,12 +67,6 @@ impl Client {
         response.take(REPLY_BYTES).read_to_end(&mut body)?;
         Ok(interpret(status, retry_after, &body))
     }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
 fn interpret(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Outcome {

@@ -1,7 +1,6 @@
 //! Empties the spool into the server.
 
 mod client;
-mod trust;
 
 use std::thread;
 use std::time::Duration;
@@ -9,9 +8,8 @@ use std::time::Duration;
 use gpuherd_protocol::Batch;
 use tracing::{error, info, warn};
 
+pub use self::client::Client;
 use self::client::Outcome;
-pub use self::client::{Client, is_loopback};
-pub use self::trust::Trust;
 use crate::spool::Spool;
 
 /// Small enough that one push of backlog holds up a live sample for well under an interval.

@@ -11,6 +11,12 @@ use crate::error::{Result, require};
 #[sqlx(transparent)]
 pub struct OrganisationId(i32);
 
+impl OrganisationId {
+    pub fn number(self) -> i32 {
+        self.0
+    }
+}
+
 /// The first real or the first simulated organisation, made if there is none. Only an unclaimed one gets
 /// the admin token, so a token that was revoked does not come back at the next start.
 pub async fn ensure_first(

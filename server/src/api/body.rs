@@ -95,6 +95,10 @@ impl Drop for Upload {
     }
 }
 
+pub async fn small(request: Request) -> Result<Received> {
+    Upload::new(request.into_body()).receive(SMALL_BODY_BYTES).await
+}
+
 /// A small JSON body.
 pub struct JsonBody<T>(pub T);
 
@@ -102,7 +106,6 @@ impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &App) -> Result<Self, Problem> {
-        let body = Upload::new(request.into_body()).receive(SMALL_BODY_BYTES).await?;
-        Ok(Self(json::parse(body.as_ref())?))
+        Ok(Self(json::parse(small(request).await?.as_ref())?))
     }
 }

@@ -1,23 +1,17 @@
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::Name;
 use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
 use crate::app::App;
 use crate::fleet;
-use crate::parameters::storable;
 use crate::telemetry::hosts::{self, HostChange, HostStatus, Which};
 use crate::telemetry::xids::{self, LoggedXid};
-
-/// An id that is not UTF-8 is no host's.
-fn host_id(path: Result<Path<String>, PathRejection>) -> String {
-    path.map(|Path(id)| storable(&id)).unwrap_or_default()
-}
 
 #[derive(Serialize, ToSchema)]
 pub struct HostList {
@@ -44,9 +38,9 @@ pub async fn list_hosts(State(app): State<App>, asked: Asked) -> Result<Json<Hos
 pub async fn get_host(
     State(app): State<App>,
     Admin(organisation): Admin,
-    id: Result<Path<String>, PathRejection>,
+    Name(id): Name,
 ) -> Result<Json<HostStatus>, Problem> {
-    Ok(Json(hosts::get(&app.store, organisation, &host_id(id)).await?))
+    Ok(Json(hosts::get(&app.store, organisation, &id).await?))
 }
 
 /// Mark a host as gone, ephemeral or personal, or undo that. It applies to history too.
@@ -55,10 +49,10 @@ pub async fn get_host(
 pub async fn change_host(
     State(app): State<App>,
     Admin(organisation): Admin,
-    id: Result<Path<String>, PathRejection>,
+    Name(id): Name,
     JsonBody(change): JsonBody<HostChange>,
 ) -> Result<Json<HostStatus>, Problem> {
-    Ok(Json(hosts::change(&app.store, organisation, &host_id(id), change).await?))
+    Ok(Json(hosts::change(&app.store, organisation, &id, change).await?))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,17 +1,21 @@
 //! The JSON edge. Handlers extract, authorise, call one domain function and serialise. Their
 //! comments and attributes become the OpenAPI document.
 
+mod allocations;
 mod auth;
 mod body;
 mod carbon;
+mod events;
 mod fleet;
 mod health;
 mod hosts;
 mod ingest;
 mod prices;
 mod problem;
+mod scheduler;
 mod selection;
 mod team_rules;
+mod teams;
 mod tokens;
 mod workloads;
 
@@ -68,6 +72,20 @@ pub fn router() -> Router<App> {
         .routes(routes!(carbon::delete_factor))
         .routes(routes!(prices::list_prices, prices::create_price))
         .routes(routes!(prices::delete_price))
+        .routes(routes!(allocations::list_allocations, allocations::create_allocation))
+        .routes(routes!(allocations::dry_run))
+        .routes(routes!(allocations::get_allocation, allocations::release_allocation))
+        .routes(routes!(allocations::renew_allocation))
+        .routes(routes!(allocations::confirm_allocation))
+        .routes(routes!(teams::list_teams))
+        .routes(routes!(teams::get_team, teams::put_team, teams::delete_team))
+        .routes(routes!(scheduler::list_pools))
+        .routes(routes!(scheduler::get_settings, scheduler::change_settings))
+        .routes(routes!(scheduler::list_cordons, scheduler::create_cordon))
+        .routes(routes!(scheduler::delete_cordon))
+        .routes(routes!(scheduler::get_demand))
+        .routes(routes!(scheduler::get_timeline))
+        .routes(routes!(events::list_events))
         .routes(routes!(tokens::list_tokens, tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .split_for_parts();
@@ -114,5 +132,20 @@ impl FromRequestParts<App> for Id {
         let id = Path::from_request_parts(parts, app).await;
         let not_an_id = |_| Error::NotFound("id: is not a number; list the ids first".into());
         Ok(Self(id.map_err(not_an_id)?.0))
+    }
+}
+
+/// The text in a path that names something.
+struct Name(String);
+
+impl FromRequestParts<App> for Name {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let name = Path::<String>::from_request_parts(parts, app).await.ok();
+        let name = name.map(|Path(name)| name).filter(|name| !name.contains('\0'));
+        Ok(Self(
+            name.ok_or_else(|| Error::NotFound("the path is not text; encode it as UTF-8".into()))?,
+        ))
     }
 }

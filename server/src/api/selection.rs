@@ -1,5 +1,7 @@
 //! The parameters that many routes share.
 
+use std::time::Duration;
+
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
@@ -9,6 +11,7 @@ use utoipa::{IntoParams, PartialSchema};
 use super::auth::Admin;
 use super::problem::Problem;
 use crate::accounts::OrganisationId;
+use crate::allocations::LONGEST_WAIT_SECONDS;
 use crate::app::App;
 use crate::error::Result;
 use crate::fleet::{self, Filter};
@@ -55,6 +58,12 @@ impl Asked {
 
 pub fn limit(parameters: &Parameters) -> Result<usize> {
     count(parameters, "limit", DEFAULT_ROWS)
+}
+
+/// From `wait_seconds`.
+pub fn patience(parameters: &Parameters) -> Result<Duration> {
+    let seconds = parameters.number("wait_seconds")?.unwrap_or(0).cast_unsigned();
+    Ok(Duration::from_secs(seconds.min(LONGEST_WAIT_SECONDS)))
 }
 
 pub fn count(parameters: &Parameters, name: &str, default: usize) -> Result<usize> {

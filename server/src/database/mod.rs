@@ -12,7 +12,7 @@ use tracing::warn;
 
 pub use self::embedded::EmbeddedPostgres;
 
-/// Eight for ingest, eight for queries, and the rest for sign-ins and background work.
+/// Eight for ingest, eight for queries, and the rest for the scheduler, sign-ins and background work.
 const CONNECTIONS: u32 = 24;
 /// After this a request gets 503, and the agent keeps its data.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,12 +24,19 @@ const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
 pub enum Lock {
     Partitions = 1,
     FirstAccount = 2,
+    Scheduler = 3,
 }
 
 impl Lock {
     /// Until the transaction ends.
     pub async fn hold(self, db: &mut PgConnection) -> sqlx::Result<()> {
-        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(self as i64).execute(db).await?;
+        self.hold_for(db, 0).await
+    }
+
+    /// One for each organisation, by its number.
+    pub async fn hold_for(self, db: &mut PgConnection, organisation: i32) -> sqlx::Result<()> {
+        let key = i64::from(organisation) << 32 | self as i64;
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(key).execute(db).await?;
         Ok(())
     }
 }

@@ -67,6 +67,7 @@ impl Model {
             model: self.name.to_owned(),
             memory_total_bytes: Some(self.memory_mib * MIB),
             core_count: Some(self.core_count),
+            nvlink_group: None,
         }
     }
 

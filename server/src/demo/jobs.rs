@@ -21,6 +21,8 @@ pub enum Habit {
     Notebooks,
     /// Two services share each GPU, and follow the day's traffic.
     Serving,
+    /// Whatever the scheduler has put there.
+    Scheduled,
 }
 
 pub struct Job {
@@ -36,7 +38,7 @@ impl Habit {
         match self {
             Self::Queueing | Self::Starved | Self::ForgottenNotebook => 8,
             Self::Training | Self::Hoarded => 4,
-            Self::Notebooks | Self::Serving => 1,
+            Self::Notebooks | Self::Serving | Self::Scheduled => 1,
         }
     }
 
@@ -71,11 +73,24 @@ impl Habit {
                 let running_a_cell = mix(number, (time / 600).cast_unsigned()).is_multiple_of(4);
                 job(number, "jupyter", if running_a_cell { 0.45 } else { 0.0 }, 0.35)
             }),
+            Self::Scheduled => None,
             Self::Serving => {
                 let traffic = (std::f64::consts::TAU * (time % DAY) as f64 / DAY as f64).cos();
                 Some(job(slot, "serve", 0.42 - 0.3 * traffic, 0.5))
             }
         }
+    }
+}
+
+/// What an allocation does with its GPUs. One in twelve books them and never starts.
+pub fn load_of_allocation(id: i64) -> Load {
+    let mut rng = fastrand::Rng::with_seed(mix(2, id.cast_unsigned()));
+    let [chance, size, quality] = [(); 3].map(|()| rng.f64());
+    let (busy, sm_share, memory) = (0.75 + 0.24 * size, 0.5 + 0.4 * quality, 0.4 + 0.5 * size);
+    if chance < 1.0 / 12.0 {
+        Load::default()
+    } else {
+        Load { busy, sm_share, memory, badly_cooled: false }
     }
 }
 

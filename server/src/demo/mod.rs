@@ -2,6 +2,7 @@
 
 pub mod hardware;
 mod jobs;
+mod sharing;
 mod site;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tracing::{info, warn};
 
 pub use self::site::{STORIES, Story};
 use crate::accounts::OrganisationId;
+use crate::allocations::{Scheduler, bookings};
 use crate::cost::carbon::{self, Factor};
 use crate::cost::prices::{self, NewPrice};
 use crate::error::Result;
@@ -27,7 +29,7 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
     let now = store.clock.now();
     // The lab keeps its built-in estimate, to show how one is marked.
     if prices::list(&store.pool, organisation).await?.is_empty() {
-        for (cluster, per_gpu_hour) in [("east", 4.2), ("west", 2.6)] {
+        for (cluster, per_gpu_hour) in [("east", 4.2), (sharing::CLUSTER, 3.4), ("west", 2.6)] {
             let tags = Tags::from([("cluster".into(), cluster.into())]);
             let price = NewPrice { tags, per_gpu_hour, ..NewPrice::default() };
             prices::create(&store.pool, organisation, price, now).await?;
@@ -52,13 +54,24 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
     }
     let recent =
         Window { from: Level::Quarter.floor(now.timestamp() - HOUR), to: last_tick(store) };
+    // The scheduler must know its hosts before it can replay their day.
+    let newest = Window { from: recent.to - LIVE_SECONDS, ..recent };
+    for host in site::hosts().iter().filter(|host| host.is_scheduled()) {
+        ingest::accept(store, organisation, host.batch(newest, LIVE_SECONDS, &[])).await?;
+    }
+    sharing::replay(store, organisation).await?;
     feed(store, organisation, recent, LIVE_SECONDS).await?;
     rebuild::catch_up(store).await?;
     Ok(recent)
 }
 
 /// Carries on live from `loaded`, and fills in the week before it, newest first.
-pub async fn feed_forever(store: &Store, organisation: OrganisationId, loaded: Window) {
+pub async fn feed_forever(
+    store: &Store,
+    scheduler: &Scheduler,
+    organisation: OrganisationId,
+    loaded: Window,
+) {
     let history = async {
         let mut to = loaded.from;
         while to > loaded.to - HISTORY {
@@ -75,6 +88,9 @@ pub async fn feed_forever(store: &Store, organisation: OrganisationId, loaded: W
             // After the machine has slept, it catches up an hour at a time.
             let to = last_tick(store).min(from + HOUR);
             if to > from {
+                if to / sharing::STEP > from / sharing::STEP {
+                    sharing::ask(scheduler, organisation, to - to % sharing::STEP).await;
+                }
                 feed_patiently(store, organisation, Window { from, to }, LIVE_SECONDS).await;
                 from = to.max(last_tick(store) - DAY);
             }
@@ -106,7 +122,12 @@ async fn feed(
     interval: i64,
 ) -> Result<()> {
     for host in site::hosts() {
-        ingest::accept(store, organisation, host.batch(window, interval)).await?;
+        let (mut window, mut booked) = (window, Vec::new());
+        if host.is_scheduled() {
+            window.from = window.from.max(Level::Quarter.floor(store.clock.unix() - sharing::AGE));
+            booked = bookings::on_hosts(&store.pool, organisation, &[&host.id()], window).await?;
+        }
+        ingest::accept(store, organisation, host.batch(window, interval, &booked)).await?;
     }
     Ok(())
 }

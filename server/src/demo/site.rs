@@ -1,11 +1,12 @@
-//! The simulated organisation: 504 GPUs in three clusters, six teams, and what is wrong with it.
+//! The simulated organisation: 600 GPUs in four clusters, six teams, and what is wrong with it.
 
 use std::collections::BTreeMap;
 
 use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Metric, Sample, Tags, Workload, Xid};
 
 use super::hardware::{self, A100, H100, L40S, Load, Model};
-use super::jobs::{Habit, Job, mix};
+use super::jobs::{Habit, Job, load_of_allocation, mix};
+use crate::allocations::bookings::Booking;
 use crate::clock::from_unix;
 use crate::telemetry::{DAY, HOUR, Window};
 
@@ -16,7 +17,7 @@ pub struct Story {
     pub link: &'static str,
 }
 
-pub const STORIES: [Story; 4] = [
+pub const STORIES: [Story; 5] = [
     Story {
         title: "A forgotten notebook",
         text: "It holds eight H100s and has run nothing all week.",
@@ -37,6 +38,11 @@ pub const STORIES: [Story; 4] = [
         text: "Jobs of llm wait for hours while the H100s of research stand free.",
         link: "/fleet?tag=cluster:east&group=team&graph=usage_percent&sort=usage_percent",
     },
+    Story {
+        title: "Lent, and taken back",
+        text: "In north, llm borrows what research leaves idle, until research needs it.",
+        link: "/scheduler?window=6h",
+    },
 ];
 
 const SLURM_JOB: &str = "slurm_job";
@@ -56,7 +62,7 @@ struct Cluster {
     hosts: &'static [(usize, &'static str, Habit)],
 }
 
-static CLUSTERS: [Cluster; 3] = [
+static CLUSTERS: [Cluster; 4] = [
     Cluster {
         host_prefix: "east-h100",
         model: &H100,
@@ -113,6 +119,20 @@ static CLUSTERS: [Cluster; 3] = [
             (6, "speech", Habit::Training),
         ],
     },
+    Cluster {
+        host_prefix: "north-h100",
+        model: &H100,
+        gpus_per_host: 8,
+        workload_kind: "allocation",
+        tags: [
+            ("cluster", super::sharing::CLUSTER),
+            ("provider", "azure"),
+            ("region", "northeurope"),
+            ("instance_type", "ND96isr_H100_v5"),
+            ("env", "training"),
+        ],
+        hosts: &[(12, "", Habit::Scheduled)],
+    },
 ];
 
 pub struct SimulatedHost {
@@ -139,14 +159,27 @@ pub fn hosts() -> Vec<SimulatedHost> {
 }
 
 impl SimulatedHost {
+    pub fn id(&self) -> String {
+        format!("simulated-{}", self.name)
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.habit == Habit::Scheduled
+    }
+
     /// The window's edges must be multiples of the interval.
-    pub fn batch(&self, window: Window, interval_seconds: i64) -> Batch {
+    pub fn batch(&self, window: Window, interval_seconds: i64, booked: &[Booking]) -> Batch {
         let rack = format!("r{}", self.rack);
         // The Slurm cluster is shared, so its jobs get their teams from the rules.
-        let owned = self.cluster.workload_kind != SLURM_JOB;
+        let owned = self.cluster.workload_kind != SLURM_JOB && !self.is_scheduled();
         let own = [("rack", &*rack)].into_iter().chain(owned.then_some(("team", self.team)));
         let host = Host {
-            id: format!("simulated-{}", self.name),
+            id: self.id(),
+            managed_by: match self.cluster.workload_kind {
+                "pod" => Some("kubernetes".into()),
+                SLURM_JOB => Some("slurm".into()),
+                _ => None,
+            },
             name: self.name.clone(),
             tags: tags(self.cluster.tags.into_iter().chain(own)),
             driver_version: Some("580.95.05".into()),
@@ -162,7 +195,8 @@ impl SimulatedHost {
         let mut workloads = BTreeMap::new();
         for time in (window.from..=window.to).step_by(interval_seconds as usize).skip(1) {
             if self.name != FLAKY_HOST || (time - 1) % (2 * DAY) >= 3 * HOUR {
-                let sample = self.sample(&batch, time, interval_seconds as u32, &mut workloads);
+                let sample =
+                    self.sample(&batch, booked, time, interval_seconds as u32, &mut workloads);
                 batch.samples.push(sample);
             }
         }
@@ -173,6 +207,7 @@ impl SimulatedHost {
     fn sample(
         &self,
         batch: &Batch,
+        booked: &[Booking],
         time: i64,
         interval_seconds: u32,
         workloads: &mut BTreeMap<u64, Workload>,
@@ -191,7 +226,10 @@ impl SimulatedHost {
                     workloads.entry(number).or_insert_with(|| self.workload(job, number));
                 holders.push(Holder { workload: workload.id.clone(), share, ..Holder::default() });
             }
-            let load = job.map(|job| job.load).unwrap_or_default();
+            // Ingest names an allocation as the holder, so here it has only a load.
+            let booking = booked.iter().find(|own| own.covers(&device.uuid, time));
+            let load = booking.map(|own| load_of_allocation(own.allocation_id));
+            let load = job.map(|job| job.load).or(load).unwrap_or_default();
             let pace = if (&*self.name, device.index) == STRAGGLER { 0.55 } else { 1.0 };
             let load = Load {
                 badly_cooled: self.name == HOT_HOST,
@@ -259,7 +297,7 @@ mod tests {
     const WEEK: Window = Window { from: 1_797_984_000, to: 1_797_984_000 + 7 * DAY };
 
     fn week_of(name: &str) -> Batch {
-        hosts().iter().find(|host| host.name == name).unwrap().batch(WEEK, HOUR)
+        hosts().iter().find(|host| host.name == name).unwrap().batch(WEEK, HOUR, &[])
     }
 
     fn mean(batch: &Batch, metric: Metric) -> f64 {
@@ -295,7 +333,7 @@ mod tests {
     #[test]
     fn a_sample_is_the_same_in_whichever_batch_it_is_made() {
         let host = &hosts()[20];
-        let last_hour = host.batch(Window { from: WEEK.to - HOUR, ..WEEK }, HOUR);
-        assert_eq!(last_hour.samples.last(), host.batch(WEEK, HOUR).samples.last());
+        let last_hour = host.batch(Window { from: WEEK.to - HOUR, ..WEEK }, HOUR, &[]);
+        assert_eq!(last_hour.samples.last(), host.batch(WEEK, HOUR, &[]).samples.last());
     }
 }

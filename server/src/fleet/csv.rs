@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::answer::Answer;
 use super::query::{Grouping, Order};
+use crate::download::as_text;
 use crate::error::Result;
 
 impl Answer {
@@ -42,32 +43,5 @@ impl Answer {
             write(fields.collect()).map_err(anyhow::Error::from)?;
         }
         Ok(writer.into_inner().map_err(|error| anyhow::Error::from(error.into_error()))?)
-    }
-}
-
-/// A spreadsheet runs a field that begins with one of these signs, unless an apostrophe comes first.
-/// Where the list separator is a semicolon, a field also begins after each of those.
-fn as_text(text: &str) -> Cow<'_, str> {
-    let runs = |field: &str| {
-        field.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '\t', '\r'])
-    };
-    let fields = || text.split_inclusive([';', '\n']);
-    if !fields().any(runs) {
-        return text.into();
-    }
-    fields()
-        .flat_map(|field| [if runs(field) { "'" } else { "" }, field])
-        .collect::<String>()
-        .into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nothing_that_a_spreadsheet_would_run_is_left_bare() {
-        let texts = ["gpu-01", "=1+1", " @SUM(A1)", "-2", "a;=1", "a=b"];
-        assert_eq!(texts.map(as_text), ["gpu-01", "'=1+1", "' @SUM(A1)", "'-2", "a;'=1", "a=b"]);
     }
 }

@@ -269,7 +269,7 @@ impl Graph {
 }
 
 impl Line {
-    fn new(name: Option<String>, label: String) -> Self {
+    pub fn new(name: Option<String>, label: String) -> Self {
         Self { name, label, rest: false, estimated: false, values: Vec::new() }
     }
 }

@@ -1,5 +1,6 @@
 //! From a request's body to committed samples.
 
+mod allocations;
 mod expand;
 mod own_use;
 mod parts;
@@ -7,15 +8,16 @@ mod validate;
 
 use std::collections::{BTreeMap, HashSet};
 
-use gpuherd_protocol::{Batch, Receipt, Tags};
+use gpuherd_protocol::{Batch, Receipt, Tags, limits};
 
 pub use self::expand::Encoding;
 use self::parts::{Divider, HolderIds, Ids};
 use crate::accounts::OrganisationId;
+use crate::allocations::bookings;
 use crate::error::Result;
 use crate::json;
 use crate::telemetry::log::{self, Entry};
-use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, tags, xids};
+use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, Window, tags, xids};
 
 /// Takes up to a few hundred milliseconds, so run it off the async threads.
 pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
@@ -42,10 +44,17 @@ pub async fn accept(
     let mut times = HashSet::new();
     batch.samples.retain(|sample| times.insert(sample.time.timestamp()));
 
+    let ends = || batch.samples.iter().map(|sample| sample.time.timestamp());
+    let from = ends().min().unwrap_or(0) - i64::from(*limits::INTERVAL_SECONDS.end());
+    let window = Window { from, to: ends().max().unwrap_or(0) };
+    let bookings = bookings::on_hosts(&store.pool, organisation, &[&batch.host.id], window).await?;
+    let inventory = allocations::inventory(&batch, &bookings);
+    allocations::stamp(&mut batch, &bookings);
+
     let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
     xids::record(store, organisation, place, &batch.samples).await?;
     receipt.accepted_samples =
-        log::append(store, organisation, place, &batch.host, &entries).await?;
+        log::append(store, organisation, place, &batch.host, inventory, &entries).await?;
     receipt.duplicate_samples = in_time - receipt.accepted_samples;
     receipt.dropped_readings = dropped_readings;
     Ok(receipt)

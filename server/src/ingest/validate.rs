@@ -58,6 +58,7 @@ fn host(host: &Host) -> Result<()> {
             check_text(format_args!("host.{field}_version"), version)?;
         }
     }
+    host.managed_by.iter().try_for_each(|by| check_text(format_args!("host.managed_by"), by))?;
     count(format_args!("host.problems"), host.problems.len(), limits::PROBLEMS)?;
     for (at, problem) in host.problems.iter().enumerate() {
         check_text(format_args!("host.problems[{at}].code"), &problem.code)?;

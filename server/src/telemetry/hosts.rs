@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 /// A host is silent after three intervals, and never sooner than this.
 pub(super) const SILENT_AFTER_SECONDS: i64 = 120;
 /// For an ephemeral host.
-const GONE_AFTER_SECONDS: i64 = 900;
+pub(super) const GONE_AFTER_SECONDS: i64 = 900;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type)]
 #[serde(rename_all = "snake_case")]
@@ -166,7 +166,8 @@ pub async fn change(
     change: HostChange,
 ) -> Result<HostStatus> {
     let query = sqlx::query(
-        "UPDATE hosts SET life = coalesce($3, life), gone_after = CASE
+        "UPDATE hosts SET changed_by = pg_current_xact_id()::text::bigint,
+             life = coalesce($3, life), gone_after = CASE
              WHEN $4 IS NULL THEN gone_after
              WHEN $4 THEN array_remove(gone_after, last_sample_time) || last_sample_time
              ELSE array_remove(gone_after, last_sample_time) END

@@ -9,6 +9,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::hosts::SILENT_AFTER_SECONDS;
+use super::inventory::Inventory;
 use super::{HostPlace, Rollup, RollupBuilder, Store, StoredSample, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
@@ -35,6 +36,7 @@ pub async fn append(
     organisation: OrganisationId,
     place: HostPlace,
     host: &Host,
+    inventory: Option<Inventory>,
     entries: &[Entry],
 ) -> Result<usize> {
     let Some(newest) = entries.iter().max_by_key(|entry| entry.time) else { return Ok(0) };
@@ -58,6 +60,12 @@ pub async fn append(
                  interval_seconds = CASE WHEN last_sample_time >= $8 THEN interval_seconds ELSE $10 END,
                  device_ids = CASE WHEN upper(reported) >= $8 + $12 THEN device_ids
                                    ELSE coalesce($11, device_ids) END,
+                 inventory = CASE WHEN upper(reported) >= $8 + $12 THEN inventory
+                                  ELSE coalesce($15, inventory) END,
+                 changed_by = CASE
+                     WHEN description = $9 AND inventory IS NOT DISTINCT FROM coalesce($15, inventory)
+                      AND upper(reported) > $8 THEN changed_by
+                     ELSE pg_current_xact_id()::text::bigint END,
                  workload_ids = CASE WHEN last_sample_time >= $8 THEN workload_ids ELSE $14 END,
                  reported = reported + (
                      SELECT coalesce(range_agg(int8range(time - seconds, time + $12)), '{}')
@@ -100,6 +108,7 @@ pub async fn append(
     .bind(SILENT_AFTER_SECONDS)
     .bind(REACH_SECONDS)
     .bind(Vec::from_iter(workload_ids))
+    .bind(inventory.map(Json))
     .fetch_one(&store.pool)
     .await?;
     Ok(added as usize)

@@ -3,6 +3,7 @@
 mod cover;
 mod dictionary;
 pub mod hosts;
+pub mod inventory;
 mod level;
 pub mod log;
 mod packing;

@@ -41,7 +41,7 @@ pub async fn create_token(
     if viewer.simulated {
         return Err(Error::Forbidden("the simulated fleet takes no real hosts".into()).into());
     }
-    let new = NewToken { name: "Made on Add a host".into(), kind: Kind::Agent };
+    let new = NewToken { name: "Made on Add a host".into(), kind: Kind::Agent, team: None };
     let issued =
         tokens::create(&app.store.pool, viewer.organisation, new, app.store.clock.now()).await?;
     page(&app, viewer, &headers, Some(&issued.secret)).await

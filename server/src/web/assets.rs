@@ -21,10 +21,11 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &[u8]); 10] = [
+const FILES: [(&str, &str, &[u8]); 11] = [
     asset!("base.css", CSS),
     asset!("figures.css", CSS),
     asset!("fleet.css", CSS),
+    asset!("scheduler.css", CSS),
     asset!("app.js", SCRIPT),
     asset!("charts.js", SCRIPT),
     asset!("live.js", SCRIPT),

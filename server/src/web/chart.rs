@@ -34,7 +34,7 @@ impl Chart {
         Self::all(id, &series)
     }
 
-    fn new(id: String, series: &Series, graph: &Graph) -> Self {
+    pub fn new(id: String, series: &Series, graph: &Graph) -> Self {
         let title = format!("{}{}", graph.label, if graph.per_hour { " per hour" } else { "" });
         let latest = |line: &Line| {
             let value = line.values.iter().rev().find_map(|value| *value)?;

@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use crate::parameters::{FILTER, Parameters};
 
 pub const FLEET: &str = "/fleet";
+pub const SCHEDULER: &str = "/scheduler";
 pub const WORKLOADS: &str = "/workloads";
 
 pub const TIME: [&str; 3] = ["window", "from", "to"];

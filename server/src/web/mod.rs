@@ -4,6 +4,7 @@ mod add_host;
 mod assets;
 mod cell;
 mod chart;
+mod demand;
 mod entry;
 mod fleet;
 mod format;
@@ -12,6 +13,7 @@ mod funnel;
 mod link;
 mod overview;
 mod page;
+mod scheduler;
 mod session;
 mod settings;
 mod workloads;
@@ -45,6 +47,7 @@ pub fn router() -> Router<App> {
         .route(fleet::regions::SUGGESTIONS_PATH, get(fleet::regions::suggestions))
         .route(link::WORKLOADS, get(workloads::list))
         .route("/workloads/{number}", get(workloads::show))
+        .merge(scheduler::router())
         .merge(settings::router())
         .route(session::SIGN_IN_PATH, get(entry::show_sign_in).post(entry::sign_in))
         .route("/sign-out", post(entry::sign_out))

@@ -6,11 +6,13 @@ use axum::http::HeaderMap;
 
 use super::cell::Cell;
 use super::chart::Chart;
+use super::demand::{Gauge, gauges};
 use super::frame::Frame;
-use super::link::{FLEET, Link, WORKLOADS};
+use super::link::{FLEET, Link, SCHEDULER, WORKLOADS};
 use super::page::{PageResult, render};
 use super::{add_host, format, funnel, workloads};
 use crate::accounts::sign_ins::Viewer;
+use crate::allocations::demand;
 use crate::app::App;
 use crate::demo;
 use crate::error::Error;
@@ -42,6 +44,7 @@ struct OverviewPage {
     funnel: Funnel,
     charts: Vec<Chart>,
     rankings: [Ranking; 3],
+    gauges: Vec<Gauge>,
     troubled: Vec<HostStatus>,
     more_troubled: bool,
 }
@@ -117,7 +120,21 @@ pub async fn show(
         fleet.funnel(&answers[0]).await?,
         Chart::joined("trend", trend, &["Spend", "Waste", "Idle cost"]),
     );
-    render(&OverviewPage { viewer, frame, funnel, charts, rankings, troubled, more_troubled })
+    // Demand is kept by pool, and most filters are about something else.
+    let gauges = match frame.chips().is_empty() {
+        true => gauges(&demand::over(&store.pool, organisation, frame.window, [None; 2]).await?),
+        false => Vec::new(),
+    };
+    render(&OverviewPage {
+        viewer,
+        frame,
+        funnel,
+        charts,
+        rankings,
+        gauges,
+        troubled,
+        more_troubled,
+    })
 }
 
 fn ranking(

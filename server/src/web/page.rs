@@ -30,7 +30,7 @@ pub fn render(page: &impl Template) -> PageResult {
 /// Shows a form again with what was wrong, unless the fault is not the form's.
 pub fn render_refusal<T: Template>(error: Error, form: impl FnOnce(String) -> T) -> PageResult {
     match error {
-        Error::Invalid(_) | Error::Unauthenticated(_) => {
+        Error::Invalid(_) | Error::Conflict(_) | Error::Unauthenticated(_) => {
             Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&form(sentence(&error)))?).into_response())
         }
         other => Err(other.into()),
@@ -67,7 +67,7 @@ impl IntoResponse for PageError {
     }
 }
 
-/// A posted form.
+/// A posted form, or the query of a link that fills one in.
 pub struct Submitted<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<App> for Submitted<T> {

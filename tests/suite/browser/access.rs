@@ -4,6 +4,7 @@ use gpuherd_tests::{Browser, key};
 use serde_json::json;
 
 use super::{ROWS, Visit, parameter, visit};
+use crate::scheduler::{ask, equip};
 
 const AXE: &str = include_str!("../../vendor/axe-core-4.14.1.min.js");
 
@@ -11,6 +12,10 @@ const AXE: &str = include_str!("../../vendor/axe-core-4.14.1.min.js");
 fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
     let Visit { browser, site } = &visit("/");
     let workload = site.get("workloads", "q=train")["rows"][0]["number"].clone();
+    equip(&site.server.api, 1, 8);
+    for _ in 0..2 {
+        ask(&site.server.api, "owner", "reserved", 8, json!({"lease_seconds": 3_600}));
+    }
     let pages = [
         "/",
         "/fleet?by=cluster&open=in%3Deast&tag=provider:aws",
@@ -20,6 +25,11 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/fleet?panel=device:GPU-east-2-0",
         "/workloads",
         &format!("/workloads/{workload}"),
+        "/scheduler",
+        "/scheduler/allocations/1",
+        "/scheduler/ask",
+        "/scheduler/quotas",
+        "/scheduler/cordons",
         "/settings/prices",
         "/settings/teams",
         "/settings/hosts",

@@ -3,6 +3,7 @@
 mod access;
 mod fleet;
 mod others;
+mod scheduler;
 
 use gpuherd_tests::{Browser, EMAIL, PASSWORD, Server, key};
 

@@ -30,6 +30,7 @@ pub async fn create(
     Submitted(new): Submitted<NewToken>,
 ) -> PageResult {
     let pool = &app.store.pool;
+    let new = NewToken { team: new.team.filter(|team| !team.is_empty()), ..new };
     let created = tokens::create(pool, viewer.organisation, new, app.store.clock.now()).await;
     let tokens = tokens::list(pool, viewer.organisation).await?;
     let page = TokensPage { viewer, tokens, issued: None, refusal: None };

@@ -1,11 +1,10 @@
-//! Which certificate authorities the agent believes.
+//! Which certificate authorities a client believes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::blocking::ClientBuilder;
-use reqwest::{Certificate, Url};
+use reqwest::{Certificate, ClientBuilder, Url};
 use ring::digest::{SHA256, digest};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -29,7 +28,7 @@ impl Trust {
         }
     }
 
-    pub(super) fn apply(&self, builder: ClientBuilder, server: &Url) -> Result<ClientBuilder> {
+    pub(crate) fn apply(&self, builder: ClientBuilder, server: &Url) -> Result<ClientBuilder> {
         #[expect(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but builds with cc alone"

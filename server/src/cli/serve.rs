@@ -1,4 +1,4 @@
-//! The command line, checked and turned into the service's settings.
+//! The flags of `serve` and `demo`, checked and turned into the service's settings.
 
 use std::env;
 use std::net::SocketAddr;
@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
+use clap::Args;
 use clap::builder::BoolishValueParser;
-use clap::{Args, Parser, Subcommand};
 
 use crate::service::Settings;
 use crate::telemetry::Retention;
@@ -15,34 +15,8 @@ use crate::tls::Source;
 
 const SHORTEST_BOOTSTRAP_TOKEN: usize = 32;
 
-const ENVIRONMENT: &str = "\
-Environment:
-  DATABASE_URL             Use this PostgreSQL, 15 or later, instead of running one
-  GPUHERD_BOOTSTRAP_TOKEN  On an empty database, make an admin API token with this secret
-
-Examples:
-  gpuherd serve
-  gpuherd serve --listen 0.0.0.0:8443 --tls-generate --public-url https://gpus.example.com:8443";
-
-/// Shows what a GPU fleet costs and what it wastes.
-#[derive(Parser)]
-#[command(name = "gpuherd", version)]
-pub struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run the service
-    #[command(after_help = ENVIRONMENT)]
-    Serve(Flags),
-    /// Run the service with a simulated fleet, and print a link that opens it signed in
-    Demo(Flags),
-}
-
 #[derive(Args)]
-struct Flags {
+pub struct Flags {
     /// Address to listen on. Beyond loopback it needs TLS or --behind-proxy
     #[arg(long, env = "GPUHERD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
@@ -80,18 +54,16 @@ struct Flags {
     rollup_retention_days: u16,
 }
 
-impl Cli {
-    pub fn settings(self) -> Result<Settings> {
-        let demo = matches!(self.command, Command::Demo(_));
-        let (Command::Serve(flags) | Command::Demo(flags)) = self.command;
-        let listen = resolve(&flags.listen)?;
-        let tls = flags.tls(listen)?;
+impl Flags {
+    pub fn settings(self, demo: bool) -> Result<Settings> {
+        let listen = resolve(&self.listen)?;
+        let tls = self.tls(listen)?;
         ensure!(
-            listen.ip().is_loopback() || tls.is_some() || flags.behind_proxy,
+            listen.ip().is_loopback() || tls.is_some() || self.behind_proxy,
             "{listen} is not loopback, and plain HTTP would expose passwords and tokens; add \
              --tls-generate, or --tls-cert and --tls-key, or --behind-proxy"
         );
-        let (sample_days, rollup_days) = (flags.sample_retention_days, flags.rollup_retention_days);
+        let (sample_days, rollup_days) = (self.sample_retention_days, self.rollup_retention_days);
         ensure!(
             sample_days <= rollup_days,
             "--rollup-retention-days must be at least --sample-retention-days ({sample_days})"
@@ -106,18 +78,16 @@ impl Cli {
         Ok(Settings {
             demo,
             listen,
-            data_dir: flags.data_dir.map_or_else(|| default_data_dir(demo), Ok)?,
+            data_dir: self.data_dir.map_or_else(|| default_data_dir(demo), Ok)?,
             database_url: variable("DATABASE_URL"),
             bootstrap_token,
-            public_url: flags.public_url.map(|url| url.to_string().trim_end_matches('/').into()),
+            public_url: self.public_url.map(|url| url.to_string().trim_end_matches('/').into()),
             tls,
-            behind_proxy: flags.behind_proxy,
+            behind_proxy: self.behind_proxy,
             retention: Retention { sample_days, rollup_days },
         })
     }
-}
 
-impl Flags {
     fn tls(&self, listen: SocketAddr) -> Result<Option<Source>> {
         if let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) {
             ensure!(!self.tls_generate, "give --tls-cert or --tls-generate, not both");

@@ -1,0 +1,31 @@
+//! Decides who gets which GPUs. Nothing here reads a database, a clock or the network: a [`Planner`]
+//! is made from a [`Snapshot`], is told the time, and answers with decisions. `docs/scheduling.md`
+//! gives the rules.
+//!
+//! Each module imports only from those listed before it: `gpus`, `quota`, `site`, `job`, `decision`,
+//! `ledger`, `queue`, `plan`, `report`, `simulate`.
+
+mod decision;
+mod gpus;
+mod job;
+mod ledger;
+mod plan;
+mod queue;
+mod quota;
+mod report;
+pub mod simulate;
+mod site;
+
+pub use decision::{Action, Cause, Decision};
+pub use gpus::{GpuSet, Resources};
+pub use job::{Job, JobId, Part, Phase, Right, Shape, Status};
+pub use plan::{Planner, RecentUse, Snapshot};
+pub use report::{Preview, words};
+pub use site::{Host, HostIndex, PoolIndex, PoolName, Site, TeamIndex};
+
+/// A time on the caller's clock, or a duration.
+pub type Millis = i64;
+
+pub fn millis(seconds: u32) -> Millis {
+    Millis::from(seconds) * 1_000
+}

@@ -1,0 +1,318 @@
+//! Finds hosts for a job, one part at a time. Each part is seated as a claim the moment it is found,
+//! so the next one sees it, and all are taken back if the gang cannot be completed.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use gpuherd_protocol::scheduling::Strength;
+
+use super::cells::Binding;
+use super::victims::Cost;
+use super::{Planner, tenant};
+use crate::gpus::GpuSet;
+use crate::job::{Job, Part, Right, Status};
+use crate::ledger::Undo;
+use crate::site::{HostIndex, LEVELS, PoolIndex};
+
+/// A job, and the terms on which it is being placed.
+#[derive(Clone)]
+pub(super) struct Want {
+    /// With no parts, and reserved if it is to be placed within its quota.
+    pub job: Job,
+    pub pool: PoolIndex,
+    /// Without one, only free GPUs will do.
+    pub right: Option<Right>,
+    /// What its team borrowed before this search.
+    pub borrowed: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub parts: Vec<Part>,
+    pub cost: Cost,
+    pub undo: Undo,
+}
+
+/// A host for one part. The least is the best.
+#[derive(Clone, Copy)]
+struct Offer {
+    host: HostIndex,
+    gpus: GpuSet,
+    new_cell: Option<u32>,
+    rank: OfferRank,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OfferRank {
+    /// By how much the host is too small for the cell.
+    deficit: u32,
+    cost: Cost,
+    splits_nvlink: bool,
+    fit: [u32; 3],
+}
+
+/// A host, with the cell that would be bound to it.
+type Candidate = (HostIndex, Option<u32>);
+
+struct Search<'a> {
+    planner: &'a Planner,
+    want: &'a Want,
+    gpus: u32,
+    /// `None` is the whole pool.
+    scope: Option<&'a [HostIndex]>,
+    effort: isize,
+}
+
+impl Planner {
+    pub(super) fn want(
+        &self,
+        job: &Job,
+        pool: PoolIndex,
+        reserved: bool,
+        right: Option<Right>,
+    ) -> Want {
+        let status = Status { reserved, since: job.status.since, ..Status::default() };
+        let borrowed = self.ledger.pools[pool].accounts[job.team].keeps_borrowing();
+        Want { job: Job { status, shape: Arc::clone(&job.shape), ..*job }, pool, right, borrowed }
+    }
+
+    pub(super) fn find(&mut self, want: &Want) -> Option<Found> {
+        let shape = &want.job.shape;
+        let required = shape.level(Strength::Required);
+        let tightest = shape.level(Strength::Preferred).filter(|_| shape.least_parts() > 1);
+        if let Some(tightest) = tightest.or(required) {
+            let on_free = Want { right: None, ..want.clone() };
+            let mut levels = tightest..required.map_or(LEVELS.len(), |level| level + 1);
+            if let Some(found) = levels.find_map(|level| self.in_fullest_domain(&on_free, level)) {
+                return Some(found);
+            }
+        }
+        match required {
+            Some(level) => want.right.and_then(|_| self.in_cheapest_domain(want, level)),
+            None => self.gather(want, self.named_scope(want).as_deref(), shape.part_sizes()),
+        }
+    }
+
+    fn named_scope(&self, want: &Want) -> Option<Vec<HostIndex>> {
+        let names = &want.job.shape.on_hosts;
+        (!names.is_empty()).then(|| self.site().hosts_named(want.pool, names))
+    }
+
+    /// A further host for a running gang, in its domain if it has one.
+    pub(super) fn find_one_more(&mut self, want: &Want, beside: HostIndex) -> Option<Found> {
+        let (site, shape) = (Arc::clone(self.site()), &want.job.shape);
+        let required = shape.level(Strength::Required);
+        let tightest = shape.level(Strength::Preferred).unwrap_or(LEVELS.len());
+        let near = (tightest..required.map_or(LEVELS.len(), |level| level + 1)).find_map(|level| {
+            let mut domains = site.domains(want.pool, level).iter();
+            let domain = domains.find(|hosts| hosts.binary_search(&beside).is_ok())?;
+            self.gather(want, Some(domain), [shape.gpus_per_host])
+        });
+        near.or_else(|| match required {
+            Some(_) => None,
+            None => self.gather(want, self.named_scope(want).as_deref(), [shape.gpus_per_host]),
+        })
+    }
+
+    /// Each domain that has enough hosts, by its free GPUs.
+    fn domains_by_free(&mut self, want: &Want, level: usize) -> Vec<(u32, usize)> {
+        let domains = self.site().domains(want.pool, level).iter().enumerate();
+        let free =
+            |hosts: &[HostIndex]| hosts.iter().map(|&h| self.ledger.nodes[h].free.len()).sum();
+        let large = domains.filter(|(_, hosts)| hosts.len() >= want.job.shape.least_parts());
+        let mut ranked = Vec::from_iter(large.map(|(at, hosts)| (free(hosts), at)));
+        ranked.sort_unstable();
+        ranked
+    }
+
+    fn in_fullest_domain(&mut self, want: &Want, level: usize) -> Option<Found> {
+        let (site, shape) = (Arc::clone(self.site()), &want.job.shape);
+        if self.ledger.pools[want.pool].free_gpus < shape.gpus() {
+            return None;
+        }
+        let domains = self.domains_by_free(want, level).into_iter();
+        domains.filter(|&(free, _)| free >= shape.gpus()).find_map(|(_, at)| {
+            self.gather(want, Some(&site.domains(want.pool, level)[at]), shape.part_sizes())
+        })
+    }
+
+    fn in_cheapest_domain(&mut self, want: &Want, level: usize) -> Option<Found> {
+        let site = Arc::clone(self.site());
+        let try_in = |planner: &mut Self, at: usize| {
+            let domain = &site.domains(want.pool, level)[at];
+            planner.gather(want, Some(domain), want.job.shape.part_sizes())
+        };
+        let mut best: Option<(Cost, usize)> = None;
+        for (_, at) in self.domains_by_free(want, level).into_iter().rev() {
+            if let Some(Found { cost, undo, .. }) = try_in(self, at) {
+                self.ledger.undo(undo);
+                best = best.filter(|&(least, _)| least <= cost).or(Some((cost, at)));
+            }
+            if best.is_some() && self.effort <= 0 {
+                break;
+            }
+        }
+        try_in(self, best?.1)
+    }
+
+    fn gather(
+        &mut self,
+        want: &Want,
+        scope: Option<&[HostIndex]>,
+        sizes: impl IntoIterator<Item = u32>,
+    ) -> Option<Found> {
+        let mut found = Found::default();
+        for gpus in sizes {
+            let mut search = Search { planner: self, want, gpus, scope, effort: self.effort };
+            let offer =
+                if want.job.status.reserved { search.in_quota() } else { search.borrowed() };
+            self.effort = search.effort;
+            let Some(Offer { host, gpus, new_cell, rank }) = offer else {
+                self.ledger.undo(found.undo);
+                return None;
+            };
+            let part = Part { host, gpus, release_by: None };
+            self.ledger.try_edit(&mut found.undo, host, |node| {
+                node.cells.extend(new_cell.map(|cell| (want.job.team, cell)));
+                node.seat(tenant(&want.job, &part));
+            });
+            found.parts.push(part);
+            found.cost = found.cost + rank.cost;
+        }
+        Some(found)
+    }
+}
+
+impl Search<'_> {
+    /// Best fit, which keeps whole hosts free. Among hosts in use it avoids those where another
+    /// team has a cell, since that team may want the GPUs back.
+    fn borrowed(&mut self) -> Option<Offer> {
+        let Self { planner, want, gpus, scope, .. } = *self;
+        let fit = |(index, _): Candidate| {
+            let node = &planner.ledger.nodes[index];
+            let is_exposed = node.cells.iter().any(|cell| cell.0 != want.job.team);
+            [node.tenants.is_empty().into(), is_exposed.into(), node.free.len()]
+        };
+        match scope.or(want.right.map(|_| planner.site().hosts_in(want.pool))) {
+            Some(hosts) => self.best(hosts.iter().map(|&index| (index, None)), want.right, fit),
+            None => {
+                let fitting = planner.ledger.pools[want.pool].by_free.range((gpus, 0)..);
+                self.best(fitting.map(|&(_, index)| (index, None)), None, fit)
+            }
+        }
+    }
+
+    /// In order: free GPUs in a bound cell, a new cell that is all free, borrowed GPUs in a bound
+    /// cell, and any new cell. The third comes before the fourth, or the crumbs that borrowers leave
+    /// would scatter a team over all of its cells and keep out its own large jobs.
+    fn in_quota(&mut self) -> Option<Offer> {
+        let Self { planner, want, gpus, scope, .. } = *self;
+        let (team, nodes) = (want.job.team, &planner.ledger.nodes);
+        let pool = &planner.ledger.pools[want.pool];
+        let in_scope = move |&(index, _): &Candidate| {
+            scope.is_none_or(|hosts| hosts.binary_search(&index).is_ok())
+        };
+        let open_cells = || pool.accounts[team].bound.range((gpus, 0)..);
+        let bound = || open_cells().map(|&(_, index)| (index, None)).filter(in_scope);
+        let fullest_cell = |(index, _): Candidate| {
+            let node = &nodes[index];
+            [node.cell(team).unwrap_or(0) - node.reserved_by(team).0, node.free.len(), 0]
+        };
+        if pool.most_free_on_a_host() >= gpus
+            && let Some(offer) = self.best(bound(), None, fullest_cell)
+        {
+            return Some(offer);
+        }
+
+        let bindings = planner.bindings(want.pool, team, gpus);
+        let unbound = |all_free: bool| {
+            let hosts = bindings.iter().flat_map(move |&Binding { cell, room }| {
+                let least_free = if all_free { cell } else { 0 };
+                let range = (room, Reverse(u32::MAX), 0)..=(room, Reverse(least_free), usize::MAX);
+                let of_pool = scope.is_none().then(|| pool.by_room.range(range));
+                let of_scope = scope.into_iter().flatten().copied().filter(move |&index| {
+                    nodes[index].room == room && nodes[index].free.len() >= least_free
+                });
+                let hosts = of_pool.into_iter().flatten().map(|&(.., index)| index).chain(of_scope);
+                hosts.map(move |index| (index, Some(cell)))
+            });
+            hosts.filter(move |&(index, _)| nodes[index].cell(team).is_none())
+        };
+        let snug = |(index, cell): Candidate| {
+            [cell.unwrap_or(0), nodes[index].free.len(), nodes[index].room]
+        };
+        let emptiest = |(index, cell): Candidate| {
+            [cell.unwrap_or(0), u32::MAX - nodes[index].free.len(), nodes[index].room]
+        };
+        self.best(unbound(true), None, snug).or_else(|| match want.right {
+            None if bound().next().is_some() => None,
+            None => self.best(unbound(false), None, emptiest),
+            right => (self.best(bound(), right, fullest_cell))
+                .or_else(|| self.best(unbound(false), right, emptiest)),
+        })
+    }
+
+    fn best(
+        &mut self,
+        candidates: impl Iterator<Item = Candidate>,
+        right: Option<Right>,
+        fit: impl Fn(Candidate) -> [u32; 3],
+    ) -> Option<Offer> {
+        let mut best: Option<Offer> = None;
+        for candidate in candidates {
+            self.effort -= 1;
+            if let Some(offer) = self.offer(candidate, right, &fit) {
+                best = best.filter(|best| best.rank <= offer.rank).or(Some(offer));
+            }
+            if best.is_some() && self.effort <= 0 {
+                break;
+            }
+        }
+        best
+    }
+
+    fn offer(
+        &mut self,
+        (index, new_cell): Candidate,
+        right: Option<Right>,
+        fit: impl Fn(Candidate) -> [u32; 3],
+    ) -> Option<Offer> {
+        let Self { planner, want: Want { job, .. }, gpus, .. } = *self;
+        let (node, host) = (&planner.ledger.nodes[index], &planner.site().hosts[index]);
+        let within_reach = if right.is_some() { host.usable - node.fixed } else { node.free };
+        if within_reach.len() < gpus
+            || node.tenants.iter().any(|tenant| tenant.job == job.id)
+            || !job.shape.allows_host(host)
+        {
+            return None;
+        }
+        if job.status.reserved {
+            let cell = new_cell.or(node.cell(job.team))?;
+            planner.cell_takes((index, job.team, cell), gpus, job.shape.resources).then_some(())?;
+        }
+        let mut choose = |among: GpuSet| match right {
+            _ if among.len() < gpus => None,
+            None => (host.holds(node.resources(|_| true) + job.shape.resources))
+                .then(|| (Cost::default(), among.lowest(gpus))),
+            Some(right) => planner.vacate(self.want, right, index, among, gpus, &mut self.effort),
+        };
+        // Even unasked, GPUs come from the tightest NVLink group if that costs no more.
+        let groups = host.nvlink_groups.iter().filter_map(|&group| {
+            choose(group & within_reach).map(|(cost, gpus)| (cost, (group & node.free).len(), gpus))
+        });
+        let linked = groups.min_by_key(|&(cost, free, _)| (cost, free));
+        let linked = linked.map(|(cost, _, gpus)| (cost, false, gpus));
+        let nvlink = job.shape.topology.nvlink.filter(|_| gpus > 1);
+        let split = (nvlink != Some(Strength::Required)).then(|| choose(within_reach)).flatten();
+        let split = split.map(|(cost, gpus)| (cost, true, gpus));
+        let (cost, is_split, gpus) =
+            linked.into_iter().chain(split).min_by_key(|&(cost, is_split, _)| (cost, is_split))?;
+        let rank = OfferRank {
+            deficit: new_cell.map_or(0, |cell| cell.saturating_sub(node.room)),
+            cost,
+            splits_nvlink: is_split && nvlink.is_some(),
+            fit: fit((index, new_cell)),
+        };
+        Some(Offer { host: index, gpus, new_cell, rank })
+    }
+}

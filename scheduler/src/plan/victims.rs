@@ -1,0 +1,195 @@
+//! Who may be evicted, what that costs, and the cheapest way to clear GPUs on one host.
+
+use std::ops::Add;
+
+use super::Planner;
+use super::placement::Want;
+use crate::Millis;
+use crate::gpus::GpuSet;
+use crate::job::{Job, JobId, Part, Right};
+use crate::ledger::{Stay, Tenant};
+use crate::site::HostIndex;
+
+/// Compared field by field, in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Cost {
+    /// Victims that have had their share of evictions.
+    over_cap: u32,
+    /// All the GPUs of the jobs that must stop, on whichever host.
+    evicted_gpus: u32,
+    victims: u32,
+    shrunk_gpus: u32,
+    priority: i64,
+    /// Until the victims may get notice, or have left if they have had it.
+    delay: Millis,
+    /// GPU time since they started, which bounds what they lose.
+    work: Millis,
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            over_cap: self.over_cap + other.over_cap,
+            evicted_gpus: self.evicted_gpus + other.evicted_gpus,
+            victims: self.victims + other.victims,
+            shrunk_gpus: self.shrunk_gpus + other.shrunk_gpus,
+            priority: self.priority + other.priority,
+            delay: self.delay + other.delay,
+            work: self.work.saturating_add(other.work),
+        }
+    }
+}
+
+impl Planner {
+    /// The cheapest `count` GPUs among these on the host.
+    pub(super) fn vacate(
+        &self,
+        want: &Want,
+        right: Right,
+        index: HostIndex,
+        among: GpuSet,
+        count: u32,
+        effort: &mut isize,
+    ) -> Option<(Cost, GpuSet)> {
+        let node = &self.ledger.nodes[index];
+        let among = if right == Right::Guarantee { among } else { among - node.claimed };
+        let borrowers = || node.tenants.iter().filter(|tenant| tenant.borrows());
+        let vacant = borrowers().fold(among, |vacant, tenant| vacant - tenant.gpus);
+        let short = count.saturating_sub(vacant.len()) as usize;
+
+        // `least[n]` is the cheapest way found so far to clear `n` more.
+        let mut least = vec![None; short + 1];
+        least[0] = Some((Cost::default(), GpuSet::default()));
+        for tenant in borrowers().filter(|tenant| short > 0 && tenant.gpus.meets(among)) {
+            *effort -= self.jobs[&tenant.job].status.parts.len() as isize;
+            let Some(cost) = self.cost_of_moving(&want.job, want.borrowed, right, index, tenant)
+            else {
+                continue;
+            };
+            let cleared = tenant.gpus & among;
+            for n in (1..=short).rev() {
+                let rest = least[n.saturating_sub(cleared.len() as usize)];
+                let with = rest.map(|(so_far, gpus)| (so_far + cost, gpus | cleared));
+                least[n] = least[n].into_iter().chain(with).min_by_key(|way| way.0);
+            }
+        }
+        let (mut cost, cleared) = least[short]?;
+        // The victims' GPUs first, so that a vacant one stays of use meanwhile.
+        let gpus = cleared.lowest(count);
+        let gpus = gpus | vacant.lowest(count - gpus.len());
+
+        if right == Right::Guarantee {
+            let more = self.crowding(&want.job, index, gpus)?;
+            cost = more.into_iter().fold(cost, |cost, (more, _)| cost + more);
+        } else {
+            let remains = |own: &Tenant| own.stay != Stay::Leaving && !own.gpus.meets(gpus);
+            let resources = node.resources(remains) + want.job.shape.resources;
+            self.site().hosts[index].holds(resources).then_some(())?;
+        }
+        Some((cost, gpus))
+    }
+
+    /// The borrowers that are not on these GPUs, and must go all the same for their CPUs or memory.
+    /// `None` if that would not be enough.
+    pub(super) fn crowding(
+        &self,
+        job: &Job,
+        index: HostIndex,
+        gpus: GpuSet,
+    ) -> Option<Vec<(Cost, JobId)>> {
+        if job.shape.resources.is_nothing() {
+            return Some(Vec::new());
+        }
+        let (node, host) = (&self.ledger.nodes[index], &self.site().hosts[index]);
+        let stays = |own: &Tenant| own.stay == Stay::Staying && !own.gpus.meets(gpus);
+        let needed = job.shape.resources + node.claimed_before(job.id);
+        let fits = |victims: &[(Cost, JobId)]| {
+            let spared =
+                |own: &Tenant| stays(own) && victims.iter().all(|victim| victim.1 != own.job);
+            host.holds(node.resources(spared) + needed)
+        };
+        if fits(&[]) {
+            return Some(Vec::new());
+        }
+        let cost = |own: &Tenant| {
+            Some((self.cost_of_moving(job, 0, Right::Guarantee, index, own)?, own.job))
+        };
+        let borrowers = node.tenants.iter().filter(|own| own.borrows() && stays(own));
+        let mut victims = Vec::from_iter(borrowers.filter_map(cost));
+        victims.sort_unstable();
+        fits(&victims).then_some(())?;
+        // Spare each that can be spared, dearest first.
+        for at in (0..victims.len()).rev() {
+            let victim = victims.remove(at);
+            if !fits(&victims) {
+                victims.insert(at, victim);
+            }
+        }
+        Some(victims)
+    }
+
+    /// `None` if the claimant has no right to it. Work that is leaving anyway costs only the wait.
+    fn cost_of_moving(
+        &self,
+        claimant: &Job,
+        borrowed: u32,
+        right: Right,
+        index: HostIndex,
+        tenant: &Tenant,
+    ) -> Option<Cost> {
+        let job = &self.jobs[&tenant.job];
+        let is_claimed = |part: &Part| part.gpus.meets(self.ledger.nodes[part.host].claimed);
+        let part = job.status.parts.iter().find(|part| part.host == index)?;
+        if let Some(time) = part.release_by {
+            return Some(Cost { delay: time - self.now, ..Cost::default() });
+        }
+        let delay = (self.protected_until(job) - self.now).max(0) + self.grace(job);
+        let keeps = |part: &&Part| part.release_by.is_none() && !is_claimed(part);
+        let (kept, least) =
+            (job.status.parts.iter().filter(keeps).count(), job.shape.least_parts());
+        if is_claimed(part) || kept < least {
+            return Some(Cost { delay, ..Cost::default() });
+        }
+        let shrinks = kept > least;
+        let gpus = if shrinks { part.gpus.len() } else { job.gpus() };
+        let is_capped = !shrinks && job.status.evictions >= self.site().settings.max_evictions;
+        let pool = self.site().hosts[index].pool;
+        let is_own = job.team == claimant.team;
+        let is_allowed = match right {
+            Right::Guarantee => true,
+            _ if is_capped || job.status.since >= self.now => false,
+            Right::Priority => is_own && job.priority < claimant.priority,
+            Right::Hold if is_own && job.priority > claimant.priority => false,
+            Right::Hold => {
+                (shrinks || Self::passes(job, claimant))
+                    && (is_own
+                        || self.borrows_no_more(pool, (claimant.team, borrowed), (job.team, 0)))
+            }
+            Right::FairShare => {
+                let after = (claimant.team, borrowed + claimant.shape.gpus());
+                !is_own
+                    && self.protected_until(job) <= self.now
+                    && self.is_fair_to_take(pool, after, (job.team, gpus))
+            }
+        };
+        is_allowed.then(|| Cost {
+            over_cap: is_capped.into(),
+            evicted_gpus: if shrinks { 0 } else { gpus },
+            victims: (!shrinks).into(),
+            shrunk_gpus: if shrinks { gpus } else { 0 },
+            priority: job.priority.into(),
+            delay,
+            work: Millis::from(gpus).saturating_mul(self.now - job.status.since),
+        })
+    }
+
+    /// Whether it is smaller and younger than the waiting gang, and has not run since before the gang
+    /// began to wait.
+    pub(super) fn passes(job: &Job, gang: &Job) -> bool {
+        job.shape.gpus() < gang.shape.gpus()
+            && (job.submitted, job.id) > (gang.submitted, gang.id)
+            && job.status.since >= gang.status.since
+    }
+}

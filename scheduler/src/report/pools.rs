@@ -1,0 +1,97 @@
+use gpuherd_protocol::scheduling::{Pool, TeamUse};
+
+use crate::ledger::{Account, Stay};
+use crate::plan::Planner;
+use crate::site::PoolIndex;
+
+impl Planner {
+    /// In the site's order.
+    pub fn pools(&self) -> Vec<Pool> {
+        let site = self.site();
+        let mut uses = vec![vec![TeamUse::default(); site.teams.len()]; site.pools.len()];
+        for (node, host) in self.ledger.nodes.iter().zip(&site.hosts) {
+            for tenant in &node.tenants {
+                let own = &mut uses[host.pool][tenant.team];
+                *match (tenant.stay, tenant.reserved) {
+                    (Stay::Coming, _) => &mut own.waiting_gpus,
+                    (_, true) => &mut own.reserved_gpus,
+                    (_, false) => &mut own.borrowed_gpus,
+                } += tenant.gpus.len();
+            }
+        }
+        for (team, shape, jobs) in self.queue.lines() {
+            let mut pools =
+                (0..site.pools.len()).filter(|&pool| shape.allows_pool(&site.pools[pool]));
+            let has_quota = |&pool: &PoolIndex| self.ledger.pools[pool].accounts[team].quota > 0;
+            if let Some(pool) = pools.clone().find(has_quota).or(pools.next()) {
+                let waiting = &mut uses[pool][team].waiting_gpus;
+                *waiting = waiting.saturating_add(shape.gpus().saturating_mul(jobs as u32));
+            }
+        }
+        uses.into_iter().enumerate().map(|(pool, uses)| self.pool(pool, uses)).collect()
+    }
+
+    fn pool(&self, index: PoolIndex, mut teams: Vec<TeamUse>) -> Pool {
+        let (site, pool) = (self.site(), &self.ledger.pools[index]);
+        let hosts = || site.hosts_in(index).iter().map(|&host| &site.hosts[host]);
+        let sum = |of: fn(&TeamUse) -> u32| teams.iter().map(of).fold(0, u32::saturating_add);
+        let (reserved, borrowed) = (sum(|own| own.reserved_gpus), sum(|own| own.borrowed_gpus));
+        let (waiting_gpus, quota_gpus) =
+            (sum(|own| own.waiting_gpus), pool.accounts.iter().map(|own| own.quota).sum());
+        let healthy_gpus: u32 = hosts().map(|host| host.usable.len()).sum();
+
+        // A team borrows its own idle quota first, then what is in nobody's, then other teams'.
+        let idle =
+            |account: &Account, own: &TeamUse| account.quota.saturating_sub(own.reserved_gpus);
+        let lendable = |(account, own): (&Account, &TeamUse)| {
+            let rest = idle(account, own).saturating_sub(own.borrowed_gpus);
+            rest.min(account.lend_limit.unwrap_or(u32::MAX))
+        };
+        let each = || pool.accounts.iter().zip(&teams);
+        let from_own: u32 =
+            each().map(|(account, own)| idle(account, own).min(own.borrowed_gpus)).sum();
+        let lent = (borrowed - from_own).saturating_sub(healthy_gpus.saturating_sub(quota_gpus));
+        let offers = Vec::from_iter(each().map(lendable));
+        let share = (f64::from(lent) / f64::from(offers.iter().sum::<u32>().max(1))).min(1.0);
+
+        for (team, own) in teams.iter_mut().enumerate() {
+            let account = &pool.accounts[team];
+            own.team.clone_from(&site.teams[team].name);
+            own.quota_gpus = account.quota;
+            own.lent_gpus = (f64::from(offers[team]) * share * 10.0).round() / 10.0;
+            own.recently_borrowed_gpus = (account.recently_borrowed * 10.0).round() / 10.0;
+        }
+        teams.retain(|own| {
+            [own.quota_gpus, own.reserved_gpus, own.borrowed_gpus, own.waiting_gpus] != [0; 4]
+        });
+        Pool {
+            cluster: site.pools[index].cluster.clone(),
+            model: site.pools[index].model.clone(),
+            hosts: hosts().filter(|host| host.installed > 0).count() as u32,
+            gpus: hosts().map(|host| host.installed).sum(),
+            healthy_gpus,
+            allocated_gpus: reserved + borrowed,
+            free_gpus: pool.free_gpus,
+            quota_gpus,
+            shortfall_gpus: self.shortfall(index),
+            waiting_gpus,
+            teams,
+        }
+    }
+
+    /// The GPUs that are missing or, if there are enough, that lie in pieces too small for a cell.
+    pub(super) fn shortfall(&self, index: PoolIndex) -> u32 {
+        let (site, pool) = (self.site(), &self.ledger.pools[index]);
+        let owed: u32 = pool.accounts.iter().map(|own| own.quota.max(own.reserved)).sum();
+        let can_serve = |&host: &usize| {
+            let host_has = site.hosts[host].usable | self.ledger.nodes[host].fixed;
+            (host_has - site.hosts[host].lost).len()
+        };
+        let missing = owed.saturating_sub(site.hosts_in(index).iter().map(can_serve).sum());
+        if pool.is_whole() {
+            missing
+        } else {
+            missing.max(pool.unbound.unmet_by(&pool.rooms).max(1))
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The planner through its public interface, in one binary.
+#![expect(clippy::unwrap_used, reason = "a failed set-up should fail the test")]
+
+mod chaos;
+mod lab;
+mod peers;
+mod placement;
+mod quotas;
+mod replay;
+mod sharing;

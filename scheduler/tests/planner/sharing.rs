@@ -1,0 +1,127 @@
+//! How borrowers share what quotas leave idle.
+
+use gpuherd_scheduler::{Phase, Shape};
+
+use crate::lab::*;
+
+#[test]
+fn the_surplus_goes_by_weight() {
+    let mut lab = Lab::new(2, &[0; 3]).with(|site| site.teams[A].weight = 3);
+    let blocker = lab.ask(C, elastic(2, 8));
+    lab.ask_many(16, B, elastic(1, 1));
+    lab.ask_many(16, A, elastic(1, 1));
+    lab.release(blocker);
+    assert_eq!((lab.gpus_of(A), lab.gpus_of(B)), (12, 4));
+}
+
+#[test]
+fn recent_use_counts_against_a_team_and_decays() {
+    let shares_after = |idle_seconds| {
+        let mut lab = Lab::new(1, &[0; 3]);
+        let earlier = lab.ask(A, elastic(1, 8));
+        lab.wait(86_400);
+        lab.release(earlier);
+        let blocker = lab.ask(C, elastic(1, 8));
+        lab.wait(idle_seconds);
+        lab.ask_many(8, A, elastic(1, 1));
+        lab.ask_many(8, B, elastic(1, 1));
+        lab.release(blocker);
+        (lab.gpus_of(A), lab.gpus_of(B))
+    };
+    assert_eq!([1, 86_400, 30 * 86_400].map(shares_after), [(2, 6), (3, 5), (4, 4)]);
+}
+
+#[test]
+fn a_team_that_waits_long_takes_its_share_and_no_more() {
+    let mut lab = Lab::new(1, &[0, 0]);
+    lab.ask_many(8, A, elastic(1, 1));
+    lab.ask_many(8, B, elastic(1, 1));
+    lab.wait(HOLD_AFTER - 1);
+    assert!(lab.noticed().is_empty());
+    lab.wait(7 * 86_400);
+    assert_eq!((lab.gpus_of(A), lab.gpus_of(B), lab.noticed().len()), (4, 4, 4));
+}
+
+#[test]
+fn priority_orders_and_preempts_only_within_a_team() {
+    let mut lab = Lab::new(1, &[0, 0]);
+    let (low, foreign) = (lab.ask(A, elastic(1, 4)), lab.ask(B, elastic(1, 4)));
+    lab.wait(1);
+    let usual = lab.ask(A, elastic(1, 4));
+    let urgent = [(); 2].map(|()| lab.ask_with(A, elastic(1, 4), |job| job.priority = 5));
+    assert_eq!(lab.planner.queue_position(usual), Some(3));
+    lab.wait(3_600);
+    assert!(lab.runs(urgent[0]) && !lab.runs(urgent[1]) && lab.runs(foreign));
+    assert_eq!(lab.noticed(), [low]);
+}
+
+#[test]
+fn borrow_and_lend_limits_hold() {
+    let mut lab = Lab::new(2, &[16, 0, 0]).with(|site| {
+        (site.quota(A).lend_limit, site.quota(B).borrow_limit) = (Some(10), Some(4));
+    });
+    let (of_b, of_c) = (lab.ask_many(3, B, elastic(1, 2)), lab.ask_many(4, C, elastic(1, 2)));
+    assert_eq!((lab.gpus_of(B), lab.gpus_of(C)), (4, 6));
+    assert_eq!([lab.code(of_b[2]), lab.code(of_c[3])], ["borrow_limit", "lend_limit"]);
+    assert_eq!(lab.planner.pools()[0].teams[A].lent_gpus, 10.0);
+    lab.change(|site| site.quota(A).lend_limit = Some(8));
+    lab.wait(3_600);
+    assert_eq!((lab.gpus_of(B) + lab.gpus_of(C), lab.noticed().len()), (8, 1));
+}
+
+#[test]
+fn an_elastic_gang_shrinks_before_anything_is_evicted_and_grows_back() {
+    let mut lab = Lab::new(4, &[24, 0]);
+    let small = lab.ask(B, elastic(1, 1));
+    let gang = lab.ask(B, Shape { max_hosts: 4, ..elastic(2, 8) });
+    assert_eq!(lab.hosts(gang).len(), 3);
+    let first = lab.ask(A, reserved(1, 8));
+    lab.wait(RECLAIM);
+    assert!(lab.runs(first) && lab.runs(small) && lab.runs(gang));
+    assert_eq!(lab.hosts(gang).len(), 2);
+    lab.release(first);
+    assert_eq!(lab.hosts(gang).len(), 3);
+    lab.ask(A, reserved(3, 8));
+    assert_eq!(lab.phase(gang), Phase::Yielding, "it cannot go below its minimum");
+}
+
+#[test]
+fn victims_are_the_fewest_and_then_the_newest() {
+    let mut lab = Lab::new(3, &[16, 0]);
+    lab.ask_many(8, B, elastic(1, 1));
+    let old = lab.ask(B, elastic(1, 8));
+    lab.wait(3_600);
+    let new = lab.ask(B, elastic(1, 8));
+    lab.wait(3_600);
+    let job = lab.new_job(A, reserved(1, 8));
+    assert_eq!(lab.planner.preview(job).victims, [(new, false)]);
+    lab.ask_many(2, A, reserved(1, 8));
+    assert_eq!(lab.noticed(), [new, old]);
+}
+
+#[test]
+fn a_gang_evicts_one_gang_and_not_half_of_two() {
+    let on = |names: [&str; 2]| Shape { on_hosts: names.map(String::from).into(), ..elastic(2, 8) };
+    let mut lab = Lab::new(4, &[16, 0]);
+    lab.ask(B, on(["h0", "h2"]));
+    lab.ask(B, on(["h1", "h3"]));
+    lab.ask(A, reserved(2, 8));
+    lab.wait(RECLAIM);
+    assert_eq!(lab.noticed().len(), 1);
+}
+
+#[test]
+fn time_limits_end_work_and_give_estimates() {
+    let mut lab = Lab::new(1, &[0]);
+    let limited =
+        |lab: &mut Lab| lab.ask_with(A, elastic(1, 8), |job| job.time_limit = Some(600_000));
+    let (first, second) = (limited(&mut lab), limited(&mut lab));
+    let [third, fourth] = [(); 2].map(|()| lab.ask(A, elastic(1, 8)));
+    let starts = lab.planner.forecast();
+    assert_eq!(
+        [second, third, fourth].map(|id| starts.get(&id).copied()),
+        [Some(720_000), Some(1_440_000), None]
+    );
+    lab.wait(720);
+    assert!(lab.planner.job(first).is_none() && lab.runs(second));
+}

@@ -1,0 +1,296 @@
+//! What callers can change. A command that fails has changed nothing.
+
+use gpuherd_protocol::scheduling::{Reason, Request, Settings, State as Stage, Team};
+use gpuherd_scheduler::words::{counted, size};
+use gpuherd_scheduler::{Job, JobId, Phase, Planner, PoolName, millis};
+
+use super::record::{Progress, Record};
+use super::state::State;
+use super::terms::{Cordon, Edited, NewCordon, SettingsChange, TeamTerms};
+use super::{layout, request};
+use crate::error::{Error, Result, check_text, require};
+use crate::telemetry::inventory::InventoriedHost;
+
+/// Live allocations are all in memory, and each team's queue is bounded so that none can fill it.
+const MOST_LIVE: usize = 200_000;
+const MOST_WAITING_IN_A_TEAM: usize = 20_000;
+const MOST_TEAMS: usize = 1_000;
+const MOST_CORDONS: usize = 10_000;
+
+/// Whose allocations a caller may see and change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    All,
+    Team(String),
+}
+
+impl Scope {
+    pub fn allows(&self, team: &str) -> Result<()> {
+        match self {
+            Self::Team(own) if own != team => Err(Error::Forbidden(format!(
+                "team: this token is limited to {own:?}; use one of that team's, or an admin's"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The team to list, given the one that was asked for.
+    pub fn narrow(&self, asked: Option<&str>) -> Result<Option<String>> {
+        asked.map(|team| self.allows(team)).transpose()?;
+        Ok(if let Self::Team(own) = self { Some(own.clone()) } else { asked.map(str::to_owned) })
+    }
+}
+
+impl State {
+    /// The record and the job that this request would become.
+    pub(super) fn admit(&mut self, request: Request) -> Result<(Record, Job)> {
+        let (now, name) = (self.now(), request.team.clone());
+        let progress = Progress {
+            phase: Some(Phase::Waiting),
+            submitted: now,
+            since: now,
+            lease_until: now + millis(request::lease_seconds(&request)),
+            submitted_at: self.wall_time(now),
+            since_at: self.wall_time(now),
+            ..Progress::default()
+        };
+        let id = self.head.last_allocation_id as JobId + 1;
+        let record = Record { id, idempotency_key: None, request, progress };
+        let site = self.built().planner.site();
+        let job = site.team(&name).and_then(|team| layout::job(&record, team, Vec::new()));
+        let job = job.ok_or_else(|| {
+            Error::Malformed(format!("team: {}", no_such_team(&name, &site.teams)))
+        })?;
+        site.misfit(&job.shape).map_or(Ok((record, job)), |why| Err(Error::Invalid(why)))
+    }
+
+    /// A key that is known gives the allocation that it made.
+    pub fn submit(&mut self, mut request: Request, key: Option<String>) -> Result<JobId> {
+        request::check(&mut request)?;
+        // Keys are each team's own, so that one team cannot take or find another's.
+        let key = key.map(|key| scoped_key(&request.team, &key));
+        if let Some(known) = key.as_ref().and_then(|key| self.records.get(self.keys.get(key)?)) {
+            return match known.request == request {
+                true => Ok(known.id),
+                false => Err(Error::Conflict(format!(
+                    "Idempotency-Key: made allocation {}, for another request; use a new key",
+                    known.id
+                ))),
+            };
+        }
+        let (record, job) = self.admit(request)?;
+        if self.records.len() >= MOST_LIVE
+            || self.built().planner.waiting(job.team) >= MOST_WAITING_IN_A_TEAM
+        {
+            return Err(Error::Conflict(format!(
+                "the queue is full, at {MOST_WAITING_IN_A_TEAM} waiting for a team or {MOST_LIVE} \
+                 live in all; try again when some have ended"
+            )));
+        }
+        let (id, text) =
+            (job.id, format!("Asked for {}, as {}.", size(&job.shape), job.shape.class.name()));
+        self.built().planner.submit(job);
+        self.head.last_allocation_id += 1;
+        self.remember(Record { idempotency_key: key, ..record });
+        self.edit(id);
+        self.log("submitted", None, Some(id), Reason::new("submitted", text));
+        self.needs_plan = true;
+        Ok(id)
+    }
+
+    /// These three do nothing to an allocation that is not live.
+    pub fn renew(&mut self, id: JobId) {
+        let now = self.now();
+        let Some(Record { request, progress, .. }) = self.edit(id) else { return };
+        // Others may be counting on its GPUs by now, so a lease that has run out stays so.
+        if progress.phase.is_some_and(|phase| phase != Phase::Ending) {
+            let until = now + millis(request::lease_seconds(request));
+            progress.lease_until = until;
+            self.built().planner.renew(id, until);
+        }
+    }
+
+    pub fn confirm(&mut self, id: JobId) {
+        self.tell(|planner| planner.confirm(id));
+    }
+
+    pub fn release(&mut self, id: JobId) {
+        self.tell(|planner| planner.release(id));
+    }
+
+    fn tell(&mut self, news: impl FnOnce(&mut Planner)) {
+        let built = self.built();
+        news(&mut built.planner);
+        let (decisions, has_strays) = (built.planner.take_decisions(), built.layout.has_strays);
+        self.needs_plan |= !decisions.is_empty();
+        self.follow(decisions);
+        if has_strays {
+            self.rebuild();
+        }
+    }
+
+    pub fn put_team(&mut self, name: String, terms: TeamTerms) -> Result<Team> {
+        let team = terms.checked(name)?;
+        let is_known = self.terms.teams.contains_key(&team.name);
+        require!(
+            is_known || self.terms.teams.len() < MOST_TEAMS,
+            "there are {MOST_TEAMS} teams; delete one"
+        );
+        let site = self.built().planner.site();
+        for (at, quota) in team.quotas.iter().enumerate().filter(|(_, quota)| quota.gpus > 0) {
+            let name = PoolName::of(quota);
+            let Ok(pool) = site.pools.binary_search(&name) else {
+                return Err(Error::Invalid(format!("quotas[{at}]: {}", site.no_such_pool())));
+            };
+            let gpus_of = |team: &Team| {
+                team.quotas.iter().find(|own| name.is_of(own)).map_or(0, |own| own.gpus)
+            };
+            let others = site.teams.iter().filter(|other| other.name != team.name);
+            let quotas = Vec::from_iter(others.map(gpus_of).chain([quota.gpus]));
+            // In a pool that has shrunk, quotas can still be lowered one by one.
+            let before = site.team(&team.name).map_or(0, |own| gpus_of(&site.teams[own]));
+            if let Some(why) = site.overbooking(pool, &quotas).filter(|_| quota.gpus > before) {
+                return Err(Error::Invalid(format!(
+                    "quotas[{at}].gpus: {why}; lower this or another"
+                )));
+            }
+        }
+        if self.terms.teams.get(&team.name) != Some(&team) {
+            let quotas = team
+                .quotas
+                .iter()
+                .map(|own| format!("{} of {}", counted(own.gpus, "GPU"), PoolName::of(own)));
+            let quotas = Some(Vec::from_iter(quotas).join(", ")).filter(|text| !text.is_empty());
+            let text =
+                format!("Quota: {}. Weight: {}.", quotas.as_deref().unwrap_or("none"), team.weight);
+            self.terms.teams.insert(team.name.clone(), team.clone());
+            self.changed(Edited::Team(team.name.clone()), Reason::new("team_set", text));
+        }
+        Ok(team)
+    }
+
+    /// Its tokens go with it.
+    pub fn delete_team(&mut self, name: String) -> Result<()> {
+        self.team(&name)?;
+        let own = self.records.values().filter(|record| record.request.team == name);
+        let live = own.filter(|record| record.state() != Stage::Ended).count();
+        if live > 0 {
+            let live = counted(live, "live allocation");
+            return Err(Error::Conflict(format!("name: {name:?} has {live}; end them first")));
+        }
+        self.terms.teams.remove(&name);
+        self.changed(Edited::Team(name), Reason::new("team_deleted", "The team was deleted."));
+        Ok(())
+    }
+
+    pub fn team(&self, name: &str) -> Result<Team> {
+        let missing =
+            || Error::NotFound(format!("name: {}", no_such_team(name, self.terms.teams.values())));
+        self.terms.teams.get(name).cloned().ok_or_else(missing)
+    }
+
+    pub fn change_settings(&mut self, change: SettingsChange) -> Result<Settings> {
+        let settings = change.applied_to(self.terms.settings)?;
+        if std::mem::replace(&mut self.terms.settings, settings) != settings {
+            let text = format!("The settings are now {}.", serde_json::json!(settings));
+            self.changed(Edited::Settings, Reason::new("settings_set", text));
+        }
+        Ok(settings)
+    }
+
+    /// It replaces any cordon of just the same host or device.
+    pub fn cordon(
+        &mut self,
+        NewCordon { host, device, drain, reason }: NewCordon,
+    ) -> Result<Cordon> {
+        reason.iter().try_for_each(|text| check_text(format_args!("reason"), text))?;
+        require!(
+            self.terms.cordons.len() < MOST_CORDONS,
+            "there are {MOST_CORDONS} cordons; lift some"
+        );
+        let found = self.find_host(&host)?;
+        if let Some(uuid) = &device {
+            let has_it = found.inventory.gpus.iter().any(|gpu| *gpu.uuid == **uuid);
+            require!(
+                has_it,
+                "device: {} has no GPU with that UUID; leave it out for all",
+                found.name
+            );
+        }
+        let cordon = Cordon {
+            id: self.head.last_event_id + 1,
+            host: found.name.to_string(),
+            host_id: found.id.to_string(),
+            created_at: self.wall_time(self.now()),
+            device,
+            drain,
+            reason,
+        };
+        let is_same =
+            |own: &mut Cordon| own.host_id == cordon.host_id && own.device == cordon.device;
+        let replaced = self.terms.cordons.extract_if(.., |_, own| is_same(own));
+        self.changes.terms.extend(replaced.map(|(id, _)| Edited::Cordon(id)));
+        self.terms.cordons.insert(cordon.id, cordon.clone());
+        let (code, why) = (if drain { "draining" } else { "cordoned" }, cordon.reason.as_deref());
+        let text = format!(
+            "{} is {code}{}.",
+            subject(&cordon),
+            why.map(|why| format!(": {why}")).unwrap_or_default()
+        );
+        self.changed(Edited::Cordon(cordon.id), Reason::new(code, text));
+        Ok(cordon)
+    }
+
+    pub fn uncordon(&mut self, id: i64) -> Result<()> {
+        let missing =
+            || Error::NotFound(format!("id: there is no cordon {id}; list them to find it"));
+        let cordon = self.terms.cordons.remove(&id).ok_or_else(missing)?;
+        let text = format!("The cordon on {} was lifted.", subject(&cordon));
+        self.changed(Edited::Cordon(id), Reason::new("uncordoned", text));
+        Ok(())
+    }
+
+    /// By id, or else by a name that only one host has, or only one that reports.
+    fn find_host(&self, text: &str) -> Result<&InventoriedHost> {
+        if let Some(host) = self.hosts.values().find(|host| &*host.id == text) {
+            return Ok(host);
+        }
+        let mut named = Vec::from_iter(self.hosts.iter().filter(|(_, host)| &*host.name == text));
+        let count = named.len();
+        named.retain(|(number, _)| count == 1 || self.standings.present.contains(number));
+        match named[..] {
+            [(_, only)] => Ok(only),
+            _ if count == 0 => {
+                Err(Error::Invalid("host: none with GPUs has that name or id".into()))
+            }
+            _ => Err(Error::Invalid(format!("host: {count} hosts have that name; give an id"))),
+        }
+    }
+
+    fn changed(&mut self, edited: Edited, reason: Reason) {
+        match &edited {
+            Edited::Settings => self.log("settings", None, None, reason),
+            Edited::Team(name) => self.log("team", Some(name), None, reason),
+            Edited::Cordon(_) => self.log("cordon", None, None, reason),
+        }
+        self.changes.terms.insert(edited);
+        self.rebuild();
+    }
+}
+
+pub(super) fn scoped_key(team: &str, key: &str) -> String {
+    format!("{}:{team}:{key}", team.len())
+}
+
+fn subject(cordon: &Cordon) -> String {
+    cordon.device.as_ref().map_or(cordon.host.clone(), |uuid| format!("{uuid} on {}", cordon.host))
+}
+
+fn no_such_team<'a>(name: &str, teams: impl IntoIterator<Item = &'a Team>) -> String {
+    let known =
+        Vec::from_iter(teams.into_iter().take(20).map(|team| team.name.as_str())).join(", ");
+    let known = if known.is_empty() { known } else { format!("use one of {known}, or ") };
+    format!(
+        "there is no team {name:?}; {known}make it on the Scheduler page or with PUT /api/v1/teams"
+    )
+}

@@ -1,0 +1,46 @@
+//! One task for each organisation, which feeds its executor whatever has arrived since the last pass.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc::{Receiver, Sender, channel};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::executor::{Command, Executor, TICK};
+use crate::clock::Clock;
+
+/// Past this, a request is turned away.
+const MOST_WAITING: usize = 20_000;
+/// Keeps a transaction to tens of milliseconds.
+const MOST_IN_A_PASS: usize = 500;
+const LONGEST_PASS: Duration = Duration::from_secs(30);
+
+/// The task ends when the sender is dropped.
+pub fn open(executor: Executor, clock: Clock) -> Sender<Command> {
+    let (sender, receiver) = channel(MOST_WAITING);
+    tokio::spawn(serve(executor, clock, receiver));
+    sender
+}
+
+async fn serve(mut executor: Executor, clock: Clock, mut arrivals: Receiver<Command>) {
+    let (now, mut is_failing) = (|| clock.now().timestamp_millis(), false);
+    loop {
+        let tick = if executor.is_in_use() { TICK } else { 5 * TICK };
+        let due =
+            executor.state().and_then(|state| state.wake_at()).map_or(tick, |time| time - now());
+        let mut commands = Vec::new();
+        let patience = Duration::from_millis(due.clamp(5, tick).cast_unsigned());
+        if timeout(patience, arrivals.recv_many(&mut commands, MOST_IN_A_PASS)).await == Ok(0) {
+            return;
+        }
+        let failure = match timeout(LONGEST_PASS, executor.pass(now, commands)).await {
+            Ok(outcome) => outcome.err().map(|error| error.with_causes()),
+            Err(_) => Some("the database does not answer".into()),
+        };
+        match (std::mem::replace(&mut is_failing, failure.is_some()), failure) {
+            (false, Some(why)) => warn!("the scheduler is paused: {why}"),
+            (true, None) => info!("the scheduler is running again"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The scheduler as a service. Every request joins its organisation's [`desk`], whose [`executor`]
+//! applies a batch of them to the [`state`], runs the planner and commits the lot in one transaction.
+
+pub mod bookings;
+mod commands;
+pub mod demand;
+mod desk;
+pub mod events;
+pub mod executor;
+mod layout;
+mod record;
+mod request;
+pub mod retention;
+mod service;
+mod state;
+mod terms;
+pub mod timeline;
+mod views;
+mod wakes;
+
+pub use self::commands::Scope;
+pub use self::record::Listing;
+pub use self::request::parse as parse_request;
+pub use self::service::{LONGEST_WAIT_SECONDS, Scheduler};
+pub use self::state::State;
+pub use self::terms::{Cordon, NewCordon, SettingsChange, TeamTerms};
+pub use self::views::DryRun;

@@ -1,0 +1,174 @@
+//! The `allocations` table.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use gpuherd_protocol::scheduling::{Reason, Request, State};
+use gpuherd_scheduler::{JobId, Millis, Phase, PoolName};
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor};
+
+use crate::accounts::OrganisationId;
+use crate::error::Result;
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct Record {
+    #[sqlx(try_from = "i64")]
+    pub id: JobId,
+    pub idempotency_key: Option<String>,
+    #[sqlx(json)]
+    pub request: Request,
+    #[sqlx(json)]
+    pub progress: Progress,
+}
+
+/// Plain times are on the scheduler's clock, which stops while the service is down.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub version: u64,
+    /// `None` once it has ended.
+    pub phase: Option<Phase>,
+    pub reserved: bool,
+    pub submitted: Millis,
+    pub since: Millis,
+    pub lease_until: Millis,
+    pub evictions: u32,
+    /// Held, or claimed while it is queued.
+    pub parts: Vec<Held>,
+    pub reason: Reason,
+    pub submitted_at: DateTime<Utc>,
+    pub since_at: DateTime<Utc>,
+}
+
+/// GPUs on one host, by names that outlast any numbering.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub host_id: Arc<str>,
+    pub host: Arc<str>,
+    pub pool: PoolName,
+    pub devices: Vec<Arc<str>>,
+    pub release_by: Option<Millis>,
+}
+
+/// Which allocations to list, newest first.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub states: Vec<State>,
+    pub team: Option<String>,
+    pub before: Option<JobId>,
+    pub limit: usize,
+}
+
+impl Record {
+    pub fn state(&self) -> State {
+        match self.progress.phase {
+            None => State::Ended,
+            Some(Phase::Waiting | Phase::Claiming(_)) => State::Queued,
+            Some(Phase::Running) => State::Running,
+            Some(Phase::Yielding | Phase::Ending) => State::Releasing,
+        }
+    }
+
+    /// Not what it only claims.
+    pub fn held(&self) -> &[Held] {
+        if self.state() == State::Queued { &[] } else { &self.progress.parts }
+    }
+}
+
+/// The live ones, or with a revision all that have changed since.
+pub async fn load(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    after_revision: Option<i64>,
+) -> Result<Vec<Record>> {
+    let query = match after_revision {
+        None => sqlx::query_as(
+            "SELECT * FROM allocations WHERE organisation_id = $1 AND state <> 'ended'",
+        )
+        .bind(organisation),
+        Some(revision) => {
+            sqlx::query_as("SELECT * FROM allocations WHERE organisation_id = $1 AND revision > $2")
+                .bind(organisation)
+                .bind(revision)
+        }
+    };
+    Ok(query.fetch_all(db).await?)
+}
+
+/// An allocation that has ended is no longer in memory, and its key still names it.
+pub async fn ended_with_keys(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    keys: &[&str],
+) -> Result<Vec<Record>> {
+    let query = sqlx::query_as(
+        "SELECT * FROM allocations
+         WHERE organisation_id = $1 AND idempotency_key = ANY($2) AND state = 'ended'",
+    );
+    Ok(query.bind(organisation).bind(keys).fetch_all(db).await?)
+}
+
+pub async fn get(
+    db: impl PgExecutor<'_>,
+    organisation: OrganisationId,
+    id: JobId,
+) -> Result<Option<Record>> {
+    let query = sqlx::query_as("SELECT * FROM allocations WHERE organisation_id = $1 AND id = $2");
+    Ok(query.bind(organisation).bind(id as i64).fetch_optional(db).await?)
+}
+
+pub async fn list(
+    db: impl PgExecutor<'_>,
+    organisation: OrganisationId,
+    listing: &Listing,
+) -> Result<Vec<Record>> {
+    // The first spells out the condition of the index of live allocations.
+    let query = sqlx::query_as(match listing.states.contains(&State::Ended) {
+        false => {
+            "SELECT * FROM allocations WHERE organisation_id = $1 AND id < $2 AND state <> 'ended'
+               AND state = ANY($3) AND (team = $4 OR $4 IS NULL) ORDER BY id DESC LIMIT $5"
+        }
+        true => {
+            "SELECT * FROM allocations WHERE organisation_id = $1 AND id < $2
+               AND state = ANY($3) AND (team = $4 OR $4 IS NULL) ORDER BY id DESC LIMIT $5"
+        }
+    });
+    let query = query
+        .bind(organisation)
+        .bind(listing.before.map_or(i64::MAX, |id| id as i64))
+        .bind(Vec::from_iter(listing.states.iter().map(|state| state.name())))
+        .bind(&listing.team)
+        .bind(listing.limit as i64);
+    Ok(query.fetch_all(db).await?)
+}
+
+pub async fn write(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    revision: i64,
+    records: &[&Record],
+) -> Result<()> {
+    let each = || records.iter();
+    sqlx::query(
+        "INSERT INTO allocations
+             (organisation_id, revision, id, team, state, since, idempotency_key, request, progress)
+         SELECT $1, $2, * FROM unnest($3::bigint[], $4::text[], $5::text[], $6::timestamptz[],
+                                      $7::text[], $8::jsonb[], $9::jsonb[])
+         ON CONFLICT (organisation_id, id) DO UPDATE
+         SET revision = $2, state = excluded.state, since = excluded.since,
+             progress = excluded.progress",
+    )
+    .bind(organisation)
+    .bind(revision)
+    .bind(Vec::from_iter(each().map(|record| record.id as i64)))
+    .bind(Vec::from_iter(each().map(|record| record.request.team.as_str())))
+    .bind(Vec::from_iter(each().map(|record| record.state().name())))
+    .bind(Vec::from_iter(each().map(|record| record.progress.since_at)))
+    .bind(Vec::from_iter(each().map(|record| record.idempotency_key.as_deref())))
+    .bind(Vec::from_iter(each().map(|record| Json(&record.request))))
+    .bind(Vec::from_iter(each().map(|record| Json(&record.progress))))
+    .execute(db)
+    .await?;
+    Ok(())
+}

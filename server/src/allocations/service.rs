@@ -1,0 +1,191 @@
+//! What the API, the pages and the demo call.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as Stage};
+use gpuherd_scheduler::JobId;
+use sqlx::PgPool;
+use tokio::sync::mpsc::Sender;
+use tokio::time::Instant;
+
+use super::commands::{Scope, scoped_key};
+use super::desk;
+use super::events::{self, Event, EventQuery};
+use super::executor::{Command, Executor};
+use super::record::{self, Listing};
+use super::state::State;
+use super::wakes::Wakes;
+use crate::accounts::OrganisationId;
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+
+/// Under the deadline of a request, and under most proxies' patience.
+pub const LONGEST_WAIT_SECONDS: u64 = 30;
+
+pub struct Scheduler {
+    pub(super) pool: PgPool,
+    clock: Clock,
+    desks: Mutex<HashMap<OrganisationId, Sender<Command>>>,
+    wakes: Wakes,
+}
+
+impl Scheduler {
+    pub fn new(pool: PgPool, clock: Clock) -> Self {
+        Self { pool, clock, desks: Mutex::default(), wakes: Wakes::default() }
+    }
+
+    /// Keeps time for every organisation that schedules, whichever replica its requests go to.
+    pub async fn forever(&self) {
+        let open_desks = async {
+            loop {
+                let query = sqlx::query_scalar("SELECT organisation_id FROM schedulers");
+                for organisation in query.fetch_all(&self.pool).await.unwrap_or_default() {
+                    self.desk(organisation);
+                }
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        tokio::join!(open_desks, self.wakes.listen_forever(&self.pool));
+    }
+
+    fn desk(&self, organisation: OrganisationId) -> Sender<Command> {
+        let open =
+            || desk::open(Executor::new(self.pool.clone(), organisation), self.clock.clone());
+        let mut desks = self.desks.lock().unwrap_or_else(PoisonError::into_inner);
+        desks.entry(organisation).or_insert_with(open).clone()
+    }
+
+    async fn send<C: Send + 'static, T: Send + 'static>(
+        &self,
+        organisation: OrganisationId,
+        key: Option<String>,
+        change: impl FnOnce(&mut State) -> Result<C> + Send + 'static,
+        read: impl FnOnce(&mut State, C) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (command, answer) = Command::new(key, change, read);
+        let full = |_| Error::Busy("the scheduler is overloaded; try again shortly".into());
+        self.desk(organisation).try_send(command).map_err(full)?;
+        answer.await
+    }
+
+    /// Answers once what it changed is committed.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        organisation: OrganisationId,
+        change: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.send(organisation, None, change, |_, done| Ok(done)).await
+    }
+
+    /// Sees the state after a plan, with everything that was committed before.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        organisation: OrganisationId,
+        read: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.send(organisation, None, |_| Ok(()), |state, ()| read(state)).await
+    }
+
+    /// The allocation after its first plan.
+    pub async fn submit(
+        &self,
+        organisation: OrganisationId,
+        request: Request,
+        key: Option<String>,
+    ) -> Result<Allocation> {
+        let stored_key = key.as_ref().map(|key| scoped_key(&request.team, key));
+        // Postgres refuses a NUL, and the request's own check will name it.
+        let stored_key = stored_key.filter(|key| !key.contains('\0'));
+        let read = |state: &mut State, id| state.allocation(id).ok_or_else(|| missing(id));
+        self.send(organisation, stored_key, |state| state.submit(request, key), read).await
+    }
+
+    /// Does something to a live allocation, and returns it afterwards. One that has ended stays so.
+    pub async fn act(
+        &self,
+        organisation: OrganisationId,
+        scope: &Scope,
+        id: JobId,
+        action: fn(&mut State, JobId),
+    ) -> Result<Allocation> {
+        let own = scope.clone();
+        let change = move |state: &mut State| {
+            state.records.get(&id).map(|record| own.allows(&record.request.team)).transpose()?;
+            action(state, id);
+            Ok(())
+        };
+        let live = self.send(organisation, None, change, move |state, ()| Ok(state.allocation(id)));
+        let found = match live.await? {
+            Some(allocation) => allocation,
+            None => {
+                let record = record::get(&self.pool, organisation, id).await?;
+                let record = record
+                    .filter(|record| record.state() == Stage::Ended)
+                    .ok_or_else(|| missing(id))?;
+                self.read(organisation, move |state| Ok(state.view(&record))).await?
+            }
+        };
+        scope.allows(&found.request.team).map(|()| found)
+    }
+
+    /// Waits up to `patience` for a version past `after`, or without one for the queue to be left.
+    pub async fn get(
+        &self,
+        organisation: OrganisationId,
+        scope: &Scope,
+        id: JobId,
+        (after, patience): (Option<u64>, Duration),
+    ) -> Result<Allocation> {
+        let (deadline, mut waiter) =
+            (Instant::now() + patience, self.wakes.waiter(organisation, Some(id))?);
+        loop {
+            let found = self.act(organisation, scope, id, |_, _| ()).await?;
+            let is_news = after.map_or(found.state != Stage::Queued, |after| found.version > after);
+            if is_news || found.state == Stage::Ended || !waiter.until(deadline).await {
+                return Ok(found);
+            }
+        }
+    }
+
+    pub async fn list(
+        &self,
+        organisation: OrganisationId,
+        listing: Listing,
+    ) -> Result<AllocationList> {
+        let one_more = Listing { limit: listing.limit + 1, ..listing };
+        let mut records = record::list(&self.pool, organisation, &one_more).await?;
+        let has_more = records.len() > listing.limit;
+        records.truncate(listing.limit);
+        let next = records.last().filter(|_| has_more).map(|record| record.id.to_string());
+        let views = move |state: &mut State| {
+            Ok(records
+                .iter()
+                .map(|own| state.allocation(own.id).unwrap_or_else(|| state.view(own)))
+                .collect())
+        };
+        Ok(AllocationList { allocations: self.read(organisation, views).await?, next })
+    }
+
+    /// Waits up to `patience` if there are none.
+    pub async fn events(
+        &self,
+        organisation: OrganisationId,
+        query: &EventQuery,
+        patience: Duration,
+    ) -> Result<Vec<Event>> {
+        let (deadline, mut waiter) =
+            (Instant::now() + patience, self.wakes.waiter(organisation, None)?);
+        loop {
+            let events = events::list(&self.pool, organisation, query).await?;
+            if !events.is_empty() || !waiter.until(deadline).await {
+                return Ok(events);
+            }
+        }
+    }
+}
+
+fn missing(id: JobId) -> Error {
+    Error::NotFound(format!("id: there is no allocation {id}; list them to find it"))
+}

@@ -1,0 +1,152 @@
+//! What callers can read.
+
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use gpuherd_protocol::scheduling::{Allocation, Class, Placement, Pool, Reason, Request, Settings};
+use gpuherd_protocol::scheduling::{State as Stage, Team};
+use gpuherd_scheduler::{JobId, Millis, Phase};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::record::{Held, Record};
+use super::request;
+use super::state::{Built, State};
+use super::terms::Cordon;
+use crate::error::Result;
+
+/// A forecast is kept for this many times as long as it took, and for a moment at least.
+const FORECAST_LIFE: (u32, Duration) = (20, Duration::from_millis(50));
+
+/// What would happen to a request that was made now.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct DryRun {
+    /// `running` if it would start at once, and otherwise `queued`.
+    pub state: Stage,
+    pub preemptible: bool,
+    /// Where it would start, at once or when its victims have left.
+    pub placement: Vec<Placement>,
+    pub evicts: Vec<Victim>,
+    pub reason: Reason,
+    pub estimated_start: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Victim {
+    pub id: String,
+    pub team: String,
+    /// All that it holds.
+    pub gpus: u32,
+    /// It would lose some hosts and run on.
+    pub shrinks: bool,
+}
+
+impl State {
+    pub fn settings(&self) -> Settings {
+        self.terms.settings
+    }
+
+    /// By name.
+    pub fn teams(&self) -> Vec<Team> {
+        self.terms.teams.values().cloned().collect()
+    }
+
+    /// Oldest first.
+    pub fn cordons(&self) -> Vec<Cordon> {
+        self.terms.cordons.values().cloned().collect()
+    }
+
+    /// By cluster and model.
+    pub fn pools(&mut self) -> Vec<Pool> {
+        self.built().planner.pools()
+    }
+
+    /// The live allocations in these states, oldest first.
+    pub fn live(&self, states: &[Stage], team: Option<&str>) -> Vec<JobId> {
+        let counts = |record: &&Record| {
+            states.contains(&record.state()) && team.is_none_or(|team| record.request.team == team)
+        };
+        let mut ids = Vec::from_iter(self.records.values().filter(counts).map(|record| record.id));
+        ids.sort_unstable();
+        ids
+    }
+
+    /// `None` if it is not in memory: it ended before this pass, or there is none.
+    pub fn allocation(&mut self, id: JobId) -> Option<Allocation> {
+        let mut view = self.view(self.records.get(&id)?);
+        if view.state == Stage::Queued {
+            let planner = &self.built().planner;
+            view.queue_position = planner.queue_position(id);
+            view.reason = planner.why_waiting(id).unwrap_or(view.reason);
+            let start = planner.clear_at(id).or_else(|| self.forecast_for(id));
+            view.estimated_start = start.map(|time| self.wall_time(time));
+        }
+        Some(view)
+    }
+
+    fn forecast_for(&mut self, id: JobId) -> Option<Millis> {
+        let started = Instant::now();
+        if self.forecast.as_ref().is_none_or(|(until, _)| *until <= started) {
+            let starts = self.built().planner.forecast();
+            let life = (started.elapsed() * FORECAST_LIFE.0).max(FORECAST_LIFE.1);
+            self.forecast = Some((started + life, starts));
+        }
+        self.forecast.as_ref()?.1.get(&id).copied()
+    }
+
+    pub(super) fn view(&self, record @ Record { request, progress, .. }: &Record) -> Allocation {
+        let (state, most_grace) = (record.state(), self.terms.settings.max_grace_seconds);
+        let is_leased = progress.phase.is_some_and(|phase| phase != Phase::Ending);
+        Allocation {
+            id: record.id.to_string(),
+            version: progress.version,
+            state,
+            preemptible: !progress.reserved && request.class != Class::Reserved,
+            placement: self.placement(record.held()),
+            reason: progress.reason.clone(),
+            request: Request {
+                hosts: Some(request.hosts.or(request.min_hosts).unwrap_or(1)),
+                lease_seconds: Some(request::lease_seconds(request)),
+                grace_seconds: Some(request.grace_seconds.unwrap_or(most_grace).min(most_grace)),
+                ..request.clone()
+            },
+            queue_position: None,
+            estimated_start: None,
+            evictions: progress.evictions,
+            submitted_at: progress.submitted_at,
+            since: progress.since_at,
+            lease_expires_at: is_leased.then(|| self.wall_time(progress.lease_until)),
+        }
+    }
+
+    pub(super) fn placement(&self, parts: &[Held]) -> Vec<Placement> {
+        let placement = |held: &Held| Placement {
+            host: held.host.to_string(),
+            host_id: held.host_id.to_string(),
+            devices: held.devices.iter().map(ToString::to_string).collect(),
+            release_by: held.release_by.map(|time| self.wall_time(time)),
+        };
+        parts.iter().map(placement).collect()
+    }
+
+    pub fn dry_run(&mut self, mut request: Request) -> Result<DryRun> {
+        request::check(&mut request)?;
+        let (record, job) = self.admit(request)?;
+        let Built { planner, layout } = self.built();
+        let preview = planner.preview(job);
+        let parts = Vec::from_iter(preview.status.parts.iter().map(|part| layout.held(part)));
+        let victims = preview.victims.into_iter().filter_map(|(id, shrinks)| {
+            let job = planner.job(id)?;
+            let team = layout.site.teams[job.team].name.clone();
+            Some(Victim { id: id.to_string(), team, gpus: job.gpus(), shrinks })
+        });
+        Ok(DryRun {
+            evicts: victims.collect(),
+            state: if preview.status.phase.is_queued() { Stage::Queued } else { Stage::Running },
+            preemptible: !preview.status.reserved && record.request.class != Class::Reserved,
+            placement: self.placement(&parts),
+            reason: preview.reason,
+            estimated_start: preview.start.map(|time| self.wall_time(time)),
+        })
+    }
+}

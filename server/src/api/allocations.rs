@@ -1,0 +1,157 @@
+use axum::Json;
+use axum::extract::{FromRequest, Request as HttpRequest, State};
+use axum::http::{HeaderMap, StatusCode};
+use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as Stage};
+
+use super::Id;
+use super::auth::Member;
+use super::body;
+use super::problem::Problem;
+use super::selection::{self, Paging};
+use crate::allocations::{self, DryRun, Listing};
+use crate::app::App;
+use crate::error::{Error, Result};
+use crate::parameters::not_one_of;
+
+const KEY_BYTES: usize = 255;
+
+pub struct RequestBody(Request);
+
+impl FromRequest<App> for RequestBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: HttpRequest, _: &App) -> Result<Self, Problem> {
+        Ok(Self(allocations::parse_request(body::small(request).await?.as_ref())?))
+    }
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = value.to_str().ok().filter(|key| (1..=KEY_BYTES).contains(&key.len()));
+    Ok(Some(
+        key.ok_or_else(|| not_one_of("Idempotency-Key", "1 to 255 ASCII characters"))?.to_owned(),
+    ))
+}
+
+/// Ask for GPUs.
+///
+/// The reply comes after the first plan, so with free GPUs it is running already. 422 means that no
+/// pool's hardware could ever fit the request; any other fault in it is a 400.
+#[utoipa::path(post, path = "/api/v1/allocations", tag = "allocations", request_body = Request,
+    params(("Idempotency-Key" = Option<String>, Header,
+            description = "The same team, key and request give the same allocation")),
+    responses((status = 201, description = "Committed, now or under this key before", body = Allocation)))]
+pub async fn create_allocation(
+    State(app): State<App>,
+    member: Member,
+    headers: HeaderMap,
+    RequestBody(request): RequestBody,
+) -> Result<(StatusCode, Json<Allocation>), Problem> {
+    member.scope.allows(&request.team)?;
+    member.only(&[])?;
+    let made = app.scheduler.submit(member.organisation, request, idempotency_key(&headers)?);
+    Ok((StatusCode::CREATED, Json(made.await?)))
+}
+
+/// Where a request would land now, and what it would evict. Nothing changes.
+#[utoipa::path(post, path = "/api/v1/allocations/dry-run", tag = "allocations", request_body = Request,
+    responses((status = 200, description = "What would happen", body = DryRun)))]
+pub async fn dry_run(
+    State(app): State<App>,
+    member: Member,
+    RequestBody(request): RequestBody,
+) -> Result<Json<DryRun>, Problem> {
+    member.scope.allows(&request.team)?;
+    Ok(Json(app.scheduler.read(member.organisation, |state| state.dry_run(request)).await?))
+}
+
+/// Allocations, newest first.
+#[utoipa::path(get, path = "/api/v1/allocations", tag = "allocations",
+    params(Paging, ("team" = Option<String>, Query),
+           ("state" = Option<Vec<Stage>>, Query, description = "By default all but `ended`")),
+    responses((status = 200, description = "One page", body = AllocationList)))]
+pub async fn list_allocations(
+    State(app): State<App>,
+    member: Member,
+) -> Result<Json<AllocationList>, Problem> {
+    let parameters = member.only(&["team", "state", "limit", "cursor"])?;
+    let state = |name| Stage::ALL.into_iter().find(|state| state.name() == name);
+    let states: Option<Vec<Stage>> = parameters.all("state").map(state).collect();
+    let states =
+        states.ok_or_else(|| not_one_of("state", "queued, running, releasing or ended"))?;
+    let listing = Listing {
+        states: if states.is_empty() { Stage::LIVE.into() } else { states },
+        team: member.scope.narrow(parameters.get("team"))?,
+        before: parameters.number("cursor")?.map(i64::cast_unsigned),
+        limit: selection::limit(&parameters)?,
+    };
+    Ok(Json(app.scheduler.list(member.organisation, listing).await?))
+}
+
+/// One allocation, now or when it changes.
+#[utoipa::path(get, path = "/api/v1/allocations/{id}", tag = "allocations",
+    params(("id" = String, Path),
+           ("wait_seconds" = Option<u32>, Query, description = "Wait this long for news, at most 30 s"),
+           ("after" = Option<u64>, Query,
+            description = "News is a `version` past this. Without it, news is that it is not queued")),
+    responses((status = 200, description = "With news, or as it is when the wait is over", body = Allocation)))]
+pub async fn get_allocation(
+    State(app): State<App>,
+    member: Member,
+    Id(id): Id,
+) -> Result<Json<Allocation>, Problem> {
+    let parameters = member.only(&["wait_seconds", "after"])?;
+    let after = parameters.number("after")?.map(i64::cast_unsigned);
+    let wait = (after, selection::patience(&parameters)?);
+    Ok(Json(app.scheduler.get(member.organisation, &member.scope, id.cast_unsigned(), wait).await?))
+}
+
+async fn act(
+    app: &App,
+    member: &Member,
+    id: i64,
+    action: fn(&mut allocations::State, u64),
+) -> Result<Allocation> {
+    app.scheduler.act(member.organisation, &member.scope, id.cast_unsigned(), action).await
+}
+
+/// Start its lease afresh. 409 if it has ended.
+#[utoipa::path(post, path = "/api/v1/allocations/{id}/renew", tag = "allocations",
+    params(("id" = String, Path)), responses((status = 200, description = "As it is now", body = Allocation)))]
+pub async fn renew_allocation(
+    State(app): State<App>,
+    member: Member,
+    Id(id): Id,
+) -> Result<Json<Allocation>, Problem> {
+    let allocation = act(&app, &member, id, allocations::State::renew).await?;
+    if allocation.state == Stage::Ended {
+        let why = allocation.reason.message;
+        return Err(Error::Conflict(format!(
+            "id: allocation {id} has ended; ask for another. {why}"
+        ))
+        .into());
+    }
+    Ok(Json(allocation))
+}
+
+/// Say that the work has left the GPUs that are under notice. Without a notice, nothing changes.
+#[utoipa::path(post, path = "/api/v1/allocations/{id}/confirm", tag = "allocations",
+    params(("id" = String, Path)), responses((status = 200, description = "As it is now", body = Allocation)))]
+pub async fn confirm_allocation(
+    State(app): State<App>,
+    member: Member,
+    Id(id): Id,
+) -> Result<Json<Allocation>, Problem> {
+    Ok(Json(act(&app, &member, id, allocations::State::confirm).await?))
+}
+
+/// End it, in any state. Its GPUs are free at once, so stop the work first.
+#[utoipa::path(delete, path = "/api/v1/allocations/{id}", tag = "allocations",
+    params(("id" = String, Path)), responses((status = 200, description = "Ended", body = Allocation)))]
+pub async fn release_allocation(
+    State(app): State<App>,
+    member: Member,
+    Id(id): Id,
+) -> Result<Json<Allocation>, Problem> {
+    Ok(Json(act(&app, &member, id, allocations::State::release).await?))
+}

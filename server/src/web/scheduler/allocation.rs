@@ -1,0 +1,55 @@
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Redirect};
+use gpuherd_protocol::scheduling::{Allocation, State as Stage};
+use serde::Deserialize;
+
+use crate::accounts::sign_ins::Viewer;
+use crate::allocations::events::{self, Event, EventQuery};
+use crate::allocations::{self, Scope};
+use crate::app::App;
+use crate::web::format;
+use crate::web::link::{Link, WORKLOADS, local_path};
+use crate::web::page::{self, PageResult, Submitted, render};
+
+#[derive(Template)]
+#[template(path = "scheduler/allocation.html")]
+struct AllocationPage {
+    viewer: Viewer,
+    allocation: Allocation,
+    events: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+pub struct ReleaseForm {
+    id: u64,
+    back: Option<String>,
+}
+
+pub fn path(id: impl std::fmt::Display) -> String {
+    format!("/scheduler/allocations/{id}")
+}
+
+pub async fn show(State(app): State<App>, viewer: Viewer, Path(id): Path<String>) -> PageResult {
+    let id: u64 = id.parse().map_err(|_| page::not_found())?;
+    let allocation = app.scheduler.act(viewer.organisation, &Scope::All, id, |_, _| ()).await?;
+    let own =
+        EventQuery { allocation: Some(id.cast_signed()), limit: 100, ..EventQuery::default() };
+    let events = events::list(&app.store.pool, viewer.organisation, &own).await?;
+    render(&AllocationPage { viewer, allocation, events })
+}
+
+pub async fn release(
+    State(app): State<App>,
+    viewer: Viewer,
+    Submitted(ReleaseForm { id, back }): Submitted<ReleaseForm>,
+) -> PageResult {
+    app.scheduler.act(viewer.organisation, &Scope::All, id, allocations::State::release).await?;
+    Ok(Redirect::to(local_path(&back.unwrap_or_else(|| path(id)))).into_response())
+}
+
+impl AllocationPage {
+    fn workload(&self) -> Link {
+        Link::to(WORKLOADS).and("q", format_args!("allocation-{}", self.allocation.id))
+    }
+}

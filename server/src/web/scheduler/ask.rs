@@ -1,0 +1,112 @@
+use askama::Template;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect};
+use gpuherd_protocol::scheduling::{Class, Pool, Request, Team};
+use serde::Deserialize;
+
+use super::{allocation, from_key, whole};
+use crate::accounts::sign_ins::Viewer;
+use crate::allocations::DryRun;
+use crate::app::App;
+use crate::error::{Error, Result, require};
+use crate::web::format;
+use crate::web::page::{PageResult, Submitted, render, render_refusal};
+
+pub const PATH: &str = "/scheduler/ask";
+const MOST_HOURS: u32 = 21 * 24;
+/// A browser does not renew, so the lease covers the time limit and this much waiting.
+const WAITING_HOURS: u32 = 7 * 24;
+
+#[derive(Template)]
+#[template(path = "scheduler/ask.html")]
+struct AskPage {
+    viewer: Viewer,
+    teams: Vec<Team>,
+    pools: Vec<Pool>,
+    form: AskForm,
+    preview: Option<DryRun>,
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct AskForm {
+    team: String,
+    class: Class,
+    pool: String,
+    hosts: String,
+    gpus_per_host: String,
+    hours: String,
+    name: String,
+    /// Makes a second click harmless.
+    key: String,
+    /// Set by the button that asks. Without it, the form only previews.
+    save: Option<String>,
+}
+
+impl Default for AskForm {
+    fn default() -> Self {
+        let (team, class, pool, name, key, save) = Default::default();
+        let [hosts, gpus_per_host, hours] = ["1", "1", "4"].map(String::from);
+        Self { team, class, pool, hosts, gpus_per_host, hours, name, key, save }
+    }
+}
+
+impl AskForm {
+    fn request(&self, viewer: &Viewer) -> Result<Request> {
+        let hours = whole("hours", &self.hours)?.unwrap_or(0);
+        require!((1..=MOST_HOURS).contains(&hours), "hours: is {hours}; use 1 to {MOST_HOURS}");
+        let (cluster, model) = from_key(&self.pool).map(|pool| (pool.cluster, pool.model)).unzip();
+        Ok(Request {
+            team: self.team.clone(),
+            class: self.class,
+            hosts: whole("hosts", &self.hosts)?,
+            gpus_per_host: whole("GPUs on each", &self.gpus_per_host)?.unwrap_or(0),
+            time_limit_seconds: Some(hours * 3_600),
+            lease_seconds: Some((hours + WAITING_HOURS) * 3_600),
+            name: Some(self.name.trim().to_owned()).filter(|name| !name.is_empty()),
+            tags: viewer.email.iter().map(|email| ("user".to_owned(), email.clone())).collect(),
+            cluster,
+            model,
+            ..Request::default()
+        })
+    }
+}
+
+async fn page(app: &App, viewer: Viewer, form: AskForm) -> Result<AskPage> {
+    let (teams, pools) =
+        app.scheduler.read(viewer.organisation, |state| Ok((state.teams(), state.pools()))).await?;
+    let form = AskForm { key: format!("{:032x}", fastrand::u128(..)), ..form };
+    Ok(AskPage { viewer, teams, pools, form, preview: None, refusal: None })
+}
+
+pub async fn show(State(app): State<App>, viewer: Viewer) -> PageResult {
+    render(&page(&app, viewer, AskForm::default()).await?)
+}
+
+pub async fn submit(
+    State(app): State<App>,
+    viewer: Viewer,
+    Submitted(form): Submitted<AskForm>,
+) -> PageResult {
+    let (scheduler, organisation) = (&app.scheduler, viewer.organisation);
+    let previewed = match form.request(&viewer) {
+        Ok(request) if form.save.is_some() => {
+            let key = Some(form.key.clone()).filter(|key| key.len() == 32);
+            match scheduler.submit(organisation, request, key).await {
+                Ok(made) => return Ok(Redirect::to(&allocation::path(made.id)).into_response()),
+                Err(error) => Err(error),
+            }
+        }
+        Ok(request) => scheduler.read(organisation, |state| state.dry_run(request)).await,
+        Err(error) => Err(error),
+    };
+    let page = page(&app, viewer, form).await?;
+    match previewed {
+        Ok(preview) => render(&AskPage { preview: Some(preview), ..page }),
+        Err(error) => {
+            let error = if let Error::Malformed(why) = error { Error::Invalid(why) } else { error };
+            render_refusal(error, |why| AskPage { refusal: Some(why), ..page })
+        }
+    }
+}

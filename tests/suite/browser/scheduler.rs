@@ -1,0 +1,60 @@
+use gpuherd_tests::{Server, key};
+use serde_json::json;
+
+use super::first_admin;
+use crate::scheduler::{ask, equip};
+
+#[test]
+fn quotas_requests_and_cordons_are_managed_from_the_pages() {
+    let mut server = Server::start(&["serve"]);
+    equip(&server.api, 2, 8);
+    ask(
+        &server.api,
+        "guest",
+        "elastic",
+        8,
+        json!({"hosts": 2, "name": "<b>loan</b>", "grace_seconds": 0}),
+    );
+    let browser = first_admin(&mut server);
+
+    browser.open("/scheduler/quotas");
+    browser.type_into("[name=name]", &format!("a team{0}{0}9{1}", key::TAB, key::ENTER));
+    browser.wait_for(
+        "document.querySelector('.notice')?.textContent.includes('would come to 17 GPUs')",
+    );
+    assert_eq!(browser.console_errors().len(), 1, "the refusal's status");
+    browser.run("document.querySelector('[name^=gpus-]').value = 8", json!([]));
+    browser.click("button", "Save team");
+    browser.wait_for_texts("#teams tbody th", &["a team", "guest", "owner"]);
+
+    browser.click("nav a", "Ask for GPUs");
+    browser.click("button", "Preview");
+    browser.wait_for(
+        "document.querySelector('#preview')?.textContent.includes('of guest, with 16 GPUs')",
+    );
+    browser.click("button.primary", "Ask");
+    browser.wait_for_texts("#reason .badge", &["Reserved"]);
+
+    browser.click("nav a", "Scheduler");
+    browser.wait_for_texts("#queue tbody th", &["1 <b>loan</b>"]);
+    browser.wait_for(
+        "document.querySelector('#queue .why').textContent.includes('has 15 of 16 free')",
+    );
+    assert_eq!(browser.value("document.querySelectorAll('.lanes rect').length"), 3);
+    for (answer, running) in [(false, "2 allocation"), (true, "1 <b>loan</b>")] {
+        browser.run("window.confirm = () => arguments[0]", json!([answer]));
+        browser.click("#running button", "Release");
+        browser.wait_for("!document.body.classList.contains('busy')");
+        browser.wait_for_texts("#running tbody th", &[running]);
+    }
+
+    browser.click(".lanes a", "gpu-1");
+    browser.click("button", "Drain");
+    browser.wait_for_texts("tbody th", &["gpu-1"]);
+    assert_eq!(server.api.get("/api/v1/allocations/1").json()["state"], "queued");
+    browser.click("button", "Lift");
+    browser.wait_for_texts("tbody th", &[]);
+
+    browser.open("/?window=1h");
+    browser.wait_for_texts("#gauges dfn", &["Demand against supply", "Wait time"]);
+}
