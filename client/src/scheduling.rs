@@ -18,9 +18,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Asking again will not help.
+    /// gpuherd itself said no, and asking again will not help.
     #[error("{0}")]
     Refused(String),
+    /// What answered is not gpuherd, or is not trusted.
+    #[error("{0}")]
+    Foreign(String),
     #[error("{0}")]
     Unavailable(String),
 }
@@ -29,18 +32,18 @@ pub enum Error {
 pub struct Client {
     http: reqwest::Client,
     connection: Arc<Connection>,
-    server_ahead_seconds: Arc<AtomicI64>,
+    server_ahead_ms: Arc<AtomicI64>,
 }
 
 impl Client {
     pub fn new(connection: Connection) -> anyhow::Result<Self> {
         let http = connection.builder("gpuherd")?.build()?;
-        Ok(Self { http, connection: Arc::new(connection), server_ahead_seconds: Arc::default() })
+        Ok(Self { http, connection: Arc::new(connection), server_ahead_ms: Arc::default() })
     }
 
     /// This host's time, corrected if the last reply showed it to be off.
     pub fn server_time(&self) -> DateTime<Utc> {
-        Utc::now() + TimeDelta::seconds(self.server_ahead_seconds.load(Ordering::Relaxed))
+        Utc::now() + TimeDelta::milliseconds(self.server_ahead_ms.load(Ordering::Relaxed))
     }
 
     /// Sending it again with the same key makes no second allocation.
@@ -100,16 +103,16 @@ impl Client {
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
         let unreachable = |error: reqwest::Error| {
             let why = Connection::unreachable(&error.into());
-            if why.contains("certificate") { Error::Refused(why) } else { Error::Unavailable(why) }
+            if why.contains("certificate") { Error::Foreign(why) } else { Error::Unavailable(why) }
         };
         let sent = request.bearer_auth(&self.connection.token).send();
         let mut response = sent.await.map_err(unreachable)?;
         let date = response.headers().get(DATE).and_then(|date| date.to_str().ok());
         if let Some(date) = date.and_then(|date| DateTime::parse_from_rfc2822(date).ok()) {
             // The header has whole seconds and took time to come, so a small difference is none.
-            let ahead = (date.to_utc() - Utc::now()).num_seconds();
-            self.server_ahead_seconds
-                .store(if ahead.abs() > 2 { ahead } else { 0 }, Ordering::Relaxed);
+            let ahead = (date.to_utc() - Utc::now()).num_milliseconds() + 500;
+            self.server_ahead_ms
+                .store(if ahead.abs() > 1_000 { ahead } else { 0 }, Ordering::Relaxed);
         }
         let (status, mut body) = (response.status(), Vec::new());
         while body.len() <= REPLY_BYTES
@@ -118,7 +121,7 @@ impl Client {
             body.extend_from_slice(&chunk);
         }
         if status.is_success() {
-            let foreign = |error| Error::Refused(format!("the reply is not gpuherd's: {error}"));
+            let foreign = |error| Error::Foreign(format!("the reply is not gpuherd's: {error}"));
             return serde_json::from_slice(&body).map_err(foreign);
         }
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -127,7 +130,8 @@ impl Client {
             .map_or(format!("the server answered {status}"), str::to_owned);
         match status.as_u16() {
             408 | 429 | 500.. => Err(Error::Unavailable(why)),
-            _ => Err(Error::Refused(why)),
+            _ if problem["detail"].is_string() => Err(Error::Refused(why)),
+            _ => Err(Error::Foreign(why)),
         }
     }
 }

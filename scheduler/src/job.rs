@@ -71,7 +71,7 @@ pub enum Phase {
 }
 
 /// Why a job may evict others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Right {
     /// It fits its team's quota. Any borrower must go.
@@ -110,6 +110,14 @@ impl Shape {
 
     pub(crate) fn least_parts(&self) -> usize {
         self.min_hosts as usize + usize::from(self.extra_gpus > 0)
+    }
+
+    /// Whether room in a quota is all that it needs.
+    pub(crate) fn is_guaranteed(&self) -> bool {
+        self.on_hosts.is_empty()
+            && self.selector.is_empty()
+            && self.level(Strength::Required).is_none()
+            && self.topology.nvlink != Some(Strength::Required)
     }
 
     pub(crate) fn allows_pool(&self, pool: &PoolName) -> bool {

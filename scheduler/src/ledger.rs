@@ -147,11 +147,16 @@ impl Node {
         self.free = host.usable - gpus(|_| true);
         self.claimed = gpus(|tenant| tenant.stay == Stay::Coming);
         self.fixed = gpus(|tenant| tenant.reserved);
-        let taken = self.reserving_teams().map(|team| {
+        self.room = host.usable.len().saturating_sub(self.taken(host));
+    }
+
+    /// By cells, and by reserved work that is beyond them.
+    pub fn taken(&self, host: &Host) -> u32 {
+        let each = self.reserving_teams().map(|team| {
             let (gpus, resources) = self.reserved_by(team);
             host.footprint(gpus, resources).max(self.cell(team).unwrap_or(0))
         });
-        self.room = host.usable.len().saturating_sub(taken.sum());
+        each.sum()
     }
 }
 

@@ -19,7 +19,7 @@ mod site;
 pub use decision::{Action, Cause, Decision};
 pub use gpus::{GpuSet, Resources};
 pub use job::{Job, JobId, Part, Phase, Right, Shape, Status};
-pub use plan::{Planner, RecentUse, Snapshot};
+pub use plan::{Pace, Planner, RecentUse, Snapshot};
 pub use report::{Preview, words};
 pub use site::{Host, HostIndex, PoolIndex, PoolName, Site, TeamIndex};
 

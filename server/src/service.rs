@@ -111,7 +111,7 @@ async fn serve(
         local_only: address.ip().is_loopback() && !settings.behind_proxy,
         ca_fingerprint: certificates.as_ref().and_then(Certificates::authority_fingerprint),
     };
-    let scheduler = Scheduler::new(store.pool.clone(), store.clock.clone());
+    let scheduler = Scheduler::new(store.pool.clone());
     let app = Arc::new(Shared { store, scheduler, site });
 
     let mut background = JoinSet::new();

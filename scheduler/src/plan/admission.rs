@@ -1,66 +1,25 @@
 //! Serving the queue: first within quotas, then with what they leave idle.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use gpuherd_protocol::scheduling::Class;
 
 use super::Planner;
 use super::placement::{Found, Want};
+use super::turns::{Step, Turn};
 use crate::decision::Action;
-use crate::job::{Job, JobId, Phase, Right, Shape};
+use crate::job::{Job, JobId, Part, Phase, Right, Shape};
 use crate::queue::Rank;
 use crate::site::{PoolIndex, TeamIndex};
 
-/// Which team goes next. The least goes first.
-pub(super) type Turn = (u64, i64, JobId);
-
 impl Planner {
-    /// Offers each team's best waiting job to `admit`, in the order of `turn`. A job that is refused
-    /// takes its line with it, and those in other lines may pass it.
-    pub(super) fn serve(
-        &mut self,
-        takes_part: impl Fn(&Self, TeamIndex, &Shape, Rank) -> bool,
-        turn: impl Fn(&Self, TeamIndex, Rank) -> Turn,
-        admit: impl Fn(&mut Self, JobId) -> bool,
-    ) {
-        let mut teams = BinaryHeap::new();
-        let mut heads = Vec::new();
-        for team in 0..self.site().teams.len() {
-            let lines = self.queue.heads(team);
-            let lines = lines.filter(|&(shape, rank)| takes_part(self, team, shape, rank));
-            let own = BinaryHeap::from_iter(lines.map(|(_, rank)| Reverse(rank)));
-            if let Some(&Reverse(best)) = own.peek() {
-                teams.push(Reverse((turn(self, team, best), team, heads.len())));
-                heads.push(own);
-            }
-        }
-        while let Some(Reverse((_, team, at))) = teams.pop() {
-            let Some(Reverse(Rank { job: id, .. })) = heads[at].pop() else { continue };
-            if admit(self, id) {
-                let shape = &self.jobs[&id].shape;
-                let next = self.queue.head(team, shape);
-                heads[at]
-                    .extend(next.filter(|&rank| takes_part(self, team, shape, rank)).map(Reverse));
-            }
-            if let Some(&Reverse(best)) = heads[at].peek() {
-                teams.push(Reverse((turn(self, team, best), team, at)));
-            }
-        }
-    }
-
-    pub(super) fn by_age(&self, _: TeamIndex, rank: Rank) -> Turn {
-        (0, rank.submitted, rank.job)
-    }
-
     /// Oldest first, so that a shortfall falls on the newest.
     pub(super) fn admit_reserved(&mut self) {
         let takes_part = |planner: &Self, team, shape: &Shape, _| {
             let mut pools = 0..planner.ledger.pools.len();
             shape.class != Class::Elastic && pools.any(|pool| planner.has_quota(pool, team, shape))
         };
-        self.serve(takes_part, Self::by_age, Self::reserve);
+        self.serve(Step::Reserve, takes_part, Self::by_age, Self::reserve);
     }
 
     fn has_quota(&self, pool: PoolIndex, team: TeamIndex, shape: &Shape) -> bool {
@@ -91,23 +50,28 @@ impl Planner {
     }
 
     /// The team's own gang that has waited long for its quota, unless the team borrows beyond the
-    /// quota anyway and the gang can too.
+    /// quota anyway and the gang can too. One that insists on some hosts may be waiting for those.
     pub(super) fn quota_held_for(&self, pool: PoolIndex, team: TeamIndex) -> Option<&Job> {
         let account = &self.ledger.pools[pool].accounts[team];
         let is_within_quota = account.reserved + account.borrowed <= account.quota;
         let gangs = self.queue.heads(team).filter(|&(shape, rank)| {
             (2..=account.quota).contains(&shape.gpus())
                 && (shape.class == Class::Reserved || shape.class == Class::Auto && is_within_quota)
+                && shape.is_guaranteed()
                 && shape.allows_pool(&self.site().pools[pool])
                 && self.has_waited_long(&self.jobs[&rank.job])
         });
         gangs.map(|(_, rank)| rank).min().map(|rank| &self.jobs[&rank.job])
     }
 
+    pub(super) fn yields_quota(job: &Job, gang: &Job) -> bool {
+        job.priority <= gang.priority && Self::passes(job, gang)
+    }
+
     /// An auto job that would pass such a gang borrows if it can, so that the gang can evict it.
     fn backfill(&mut self, Want { job, pool, .. }: &Want) -> bool {
         let account = &self.ledger.pools[*pool].accounts[job.team];
-        let passes = |gang: &Job| job.priority <= gang.priority && Self::passes(job, gang);
+        let passes = |gang: &Job| Self::yields_quota(job, gang);
         job.shape.class == Class::Auto
             && account.reserved + account.borrowed + job.shape.gpus() <= account.quota
             && self.ledger.pools[*pool].free_gpus >= job.shape.gpus()
@@ -125,7 +89,9 @@ impl Planner {
             };
             if self.ledger.pools[pool].free_gpus > 0 {
                 let admit = |planner: &mut Self, id| planner.borrow(id, pool, None);
-                self.serve(takes_part, Self::by_fair_share(pool), admit);
+                self.serve(Step::Borrow(pool), takes_part, Self::by_fair_share(pool), admit);
+            } else {
+                self.pace.forget(Step::Borrow(pool));
             }
         }
     }
@@ -150,7 +116,16 @@ impl Planner {
     }
 
     pub(super) fn find_within_limits(&mut self, want: &Want) -> Option<Found> {
-        self.within_limits(want, |planner| planner.find(want))
+        self.within_limits(want, |planner| planner.find(want)).or_else(|| {
+            let pool = &self.ledger.pools[want.pool];
+            let is_limited =
+                !pool.withholders.is_empty() || pool.accounts[want.job.team].borrow_limit.is_some();
+            let want = want
+                .right
+                .filter(|_| is_limited)
+                .map(|_| Want { spares_free: true, ..want.clone() })?;
+            self.within_limits(&want, |planner| planner.find(&want))
+        })
     }
 
     /// What `find` finds, unless it breaks a borrow limit, a lend limit or a fair share.
@@ -179,14 +154,15 @@ impl Planner {
     /// Elastic gangs take, a host each in turn, what nothing in the queue could use.
     pub(super) fn grow(&mut self) {
         let mut growing = Vec::from_iter(self.growers.iter().copied());
-        let mut grown = Vec::new();
+        let mut gained = BTreeMap::<JobId, Vec<Part>>::new();
         while !growing.is_empty() {
-            growing.retain(|&id| self.grow_by_one(id));
-            grown.extend(&growing);
+            growing.retain(|&id| {
+                let part = self.one_more_part(id, gained.get(&id).map_or(0, Vec::len));
+                part.map(|part| gained.entry(id).or_default().push(part)).is_some()
+            });
         }
-        grown.sort_unstable();
-        grown.dedup();
-        for id in grown {
+        for (id, parts) in gained {
+            self.update(id, |job| job.status.parts.extend(parts));
             self.decide(id, Action::Grew { hosts: self.jobs[&id].status.parts.len() });
         }
     }
@@ -197,17 +173,16 @@ impl Planner {
             && status.parts.iter().all(|part| part.release_by.is_none())
     }
 
-    fn grow_by_one(&mut self, id: JobId) -> bool {
-        let job = &self.jobs[&id];
-        let Some(beside) = job.status.parts.first().map(|part| part.host) else { return false };
-        let (pool, shape) = (self.site().hosts[beside].pool, Arc::clone(&job.shape));
-        if !Self::can_grow(job)
+    fn one_more_part(&mut self, id: JobId, gained: usize) -> Option<Part> {
+        let job @ Job { status, shape, .. } = &self.jobs[&id];
+        let beside = status.parts.first()?.host;
+        let pool = self.site().hosts[beside].pool;
+        if status.parts.len() + gained >= shape.max_hosts as usize
             || self.ledger.pools[pool].most_free_on_a_host() < shape.gpus_per_host
         {
-            return false;
+            return None;
         }
         let want = self.want(job, pool, false, None);
-        let found = self.within_limits(&want, |planner| planner.find_one_more(&want, beside));
-        found.map(|found| self.update(id, |job| job.status.parts.extend(found.parts))).is_some()
+        self.within_limits(&want, |planner| planner.find_one_more(&want, beside))?.parts.pop()
     }
 }

@@ -1,6 +1,7 @@
 //! Binding a quota's cells to hosts without taking any other team's room.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::placement::{Found, Want};
 use super::{Planner, tenant};
@@ -55,10 +56,12 @@ impl Planner {
     ) -> bool {
         let (node, host) = (&self.ledger.nodes[index], &self.site().hosts[index]);
         let (used_gpus, used) = node.reserved_by(team);
-        let others = node.reserving_teams().filter(|&other| other != team);
-        let others = others.map(|other| node.cell(other).unwrap_or(node.reserved_by(other).0));
+        // Cells overlap when a quota grows on a shared host. The smaller one keeps its room.
+        let overlaps = node.cell(team) == Some(cell) && node.taken(host) > host.installed;
+        let others = node.cells.iter().filter(|own| own.0 != team && (own.1 < cell || !overlaps));
+        let others = others.map(|own| own.1);
         host.footprint(used_gpus + gpus, used + resources) <= cell
-            && used_gpus + gpus + others.sum::<u32>() <= host.usable.len()
+            && used_gpus + gpus + others.sum::<u32>() <= host.installed
     }
 
     /// Gives cells to reserved work that has none: all of it in a new planner, and later whatever a
@@ -77,16 +80,50 @@ impl Planner {
             }
         }
         open.sort_unstable();
-        for (is_alone, Reverse(used), index, team) in open {
-            let cells = &self.ledger.account(index, team).unbound;
-            let usable = self.site().hosts[index].usable.len();
-            // On a host of its own, the largest cell leaves the easiest ones still to pack.
-            let largest = cells.from(used).rfind(|&cell| is_alone && cell <= usable);
-            let cell = largest.or(cells.from(used).next()).or(cells.from(0).next_back());
-            if let Some(cell) = cell {
-                self.ledger.edit(index, |node| node.cells.push((team, cell)));
+        let covered = open.clone();
+        // Cells that fit go first, so that none is squeezed in where another host would take it.
+        for must_fit in [true, false] {
+            open.retain(|&(is_alone, Reverse(used), index, team)| {
+                let cells = &self.ledger.account(index, team).unbound;
+                let room = used + self.ledger.nodes[index].room;
+                let fitting = || cells.from(used).filter(|&cell| cell <= room);
+                // On a host of its own, the largest cell leaves the easiest ones still to pack.
+                let cell = if is_alone { fitting().next_back() } else { fitting().next() };
+                let nearest = || cells.from(used).next().or(cells.from(0).next_back());
+                let cell = if must_fit { cell } else { cell.or_else(nearest) };
+                cell.map(|cell| self.ledger.edit(index, |node| node.cells.push((team, cell))))
+                    .is_none()
+            });
+        }
+        self.trade_down(
+            covered.into_iter().map(|(_, Reverse(used), index, team)| (index, team, used)),
+        );
+    }
+
+    /// A remainder is bound before a whole host if it can be, so a new planner must find it so too.
+    fn trade_down(&mut self, covered: impl Iterator<Item = (HostIndex, TeamIndex, u32)>) {
+        let mut tried = BTreeSet::new();
+        for (index, team, used) in covered {
+            let (pool, own) = (self.site().hosts[index].pool, self.ledger.nodes[index].cell(team));
+            let smallest = self.ledger.account(index, team).unbound.from(used).next();
+            if let Some(cell) = smallest.filter(|&cell| Some(cell) < own)
+                && tried.insert((pool, team))
+            {
+                let undo = self.trade(index, team, cell);
+                if !self.ledger.pools[pool].is_whole() {
+                    self.ledger.undo(undo);
+                }
             }
         }
+    }
+
+    fn trade(&mut self, index: HostIndex, team: TeamIndex, cell: u32) -> Undo {
+        let mut undo = Undo::default();
+        self.ledger.try_edit(&mut undo, index, |node| {
+            node.cells.retain(|own| own.0 != team);
+            node.cells.push((team, cell));
+        });
+        undo
     }
 
     /// Looks again after swapping a bound cell for an unbound one of another size. A little work in
@@ -105,11 +142,7 @@ impl Planner {
         let trades = Vec::from_iter(trades.take(MOST_TRADES));
         let was_whole = !trades.is_empty() && pool.is_whole();
         for (index, cell) in trades {
-            let mut undo = Undo::default();
-            self.ledger.try_edit(&mut undo, index, |node| {
-                node.cells.retain(|own| own.0 != team);
-                node.cells.push((team, cell));
-            });
+            let mut undo = self.trade(index, team, cell);
             if (!was_whole || self.ledger.pools[want.pool].is_whole())
                 && let Some(found) = self.find(want)
             {
@@ -154,7 +187,7 @@ impl Planner {
         jobs.sort_unstable();
         let gang = if jobs.is_empty() { None } else { self.quota_held_for(pool, team) };
         let ids = jobs.into_iter().map(|(.., id)| id);
-        ids.filter(|id| gang.is_none_or(|gang| !Self::passes(&self.jobs[id], gang))).collect()
+        ids.filter(|id| gang.is_none_or(|gang| !Self::yields_quota(&self.jobs[id], gang))).collect()
     }
 
     fn try_promoting(&mut self, id: JobId) {

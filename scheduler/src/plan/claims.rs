@@ -91,7 +91,6 @@ impl Planner {
                 Status { since: status.since, evictions: status.evictions, ..Status::default() };
         });
         self.decide(id, Action::ClaimDropped);
-        self.is_unsettled = true;
     }
 
     fn start(&mut self, id: JobId, reserved: bool, parts: Vec<Part>) {
@@ -151,7 +150,6 @@ impl Planner {
             return false;
         };
         self.commit(&want, found);
-        self.is_unsettled = true;
         true
     }
 }

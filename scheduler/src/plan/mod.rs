@@ -6,6 +6,7 @@ mod claims;
 mod lifecycle;
 mod placement;
 mod review;
+mod turns;
 mod victims;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use gpuherd_protocol::scheduling::Class;
 use rustc_hash::FxHashMap;
 
+pub use self::turns::Pace;
 use crate::decision::{Action, Decision};
 use crate::job::{Job, JobId, Part, Phase};
 use crate::ledger::{Ledger, Node, Stay, Tenant};
@@ -21,9 +23,11 @@ use crate::queue::Queue;
 use crate::site::{PoolIndex, Site, TeamIndex};
 use crate::{Millis, millis};
 
-/// How many hosts a step may look at in search of a better place. Past it, the step takes the first
+/// How many hosts a pass may look at in search of a better place. Past it, a search takes the first
 /// place that works. Only a burst in a large pool gets that far, and it stays quick.
 const EFFORT: isize = 100_000;
+/// Between passes, while a queue is too hard to get through in one.
+const BREATHER: Millis = 200;
 
 /// Everything that a plan depends on.
 #[derive(Clone, Debug)]
@@ -55,11 +59,9 @@ pub struct Planner {
     growers: BTreeSet<JobId>,
     deadlines: BTreeSet<(Millis, JobId)>,
     next_notice: Option<Millis>,
-    next_review: Millis,
+    pub pace: Pace,
     /// No pass has yet compared the jobs with this site.
     is_new: bool,
-    /// A step has freed something that an earlier step could use.
-    is_unsettled: bool,
     effort: isize,
     decisions: Vec<Decision>,
 }
@@ -83,9 +85,8 @@ impl Planner {
             growers: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             next_notice: None,
-            next_review: time,
+            pace: Pace::default(),
             is_new: true,
-            is_unsettled: false,
             effort: EFFORT,
             decisions: Vec::new(),
         };
@@ -138,12 +139,17 @@ impl Planner {
     /// One pass. It returns what it decided, after what it has been told since the last one.
     pub fn plan(&mut self, now: Millis) -> Vec<Decision> {
         self.set_time(now);
-        let reviews = self.now >= self.next_review;
+        let mut reviews = self.now >= self.pace.next_review;
+        if reviews {
+            self.pace.next_review = self.now + self.review_period();
+        }
         if std::mem::take(&mut self.is_new) {
             self.check_against_site();
         }
+        // A step can free something that an earlier one could use, so they repeat until all is still.
+        self.effort = EFFORT;
         loop {
-            self.effort = EFFORT;
+            let decided = self.decisions.len();
             self.expire();
             self.cover();
             self.advance_claims();
@@ -154,18 +160,14 @@ impl Planner {
             }
             self.admit_elastic();
             self.serve_priorities();
-            if reviews {
+            if std::mem::take(&mut reviews) {
                 self.share_fairly();
             }
             self.enforce_lend_limits();
             self.grow();
-            let is_due = self.deadlines.first().is_some_and(|&(time, _)| time <= self.now);
-            if !std::mem::take(&mut self.is_unsettled) && !is_due {
+            if self.decisions.len() == decided {
                 break;
             }
-        }
-        if reviews {
-            self.next_review = self.now + self.review_period();
         }
         self.take_decisions()
     }
@@ -182,8 +184,9 @@ impl Planner {
 
     /// When a pass is next needed if nothing else happens.
     pub fn wake_at(&self) -> Option<Millis> {
-        let review = self.next_case_at().map(|time| time.max(self.next_review));
-        self.next_deadline().into_iter().chain(review).min()
+        let review = self.next_case_at().map(|time| time.max(self.pace.next_review));
+        let rest = self.pace.is_behind().then_some(self.now + BREATHER);
+        self.next_deadline().into_iter().chain(review).chain(rest).min()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Millis> {
@@ -206,7 +209,8 @@ impl Planner {
         change(&mut job);
         if job.status != before {
             let parts = &job.status.parts;
-            for left in before.parts.iter().filter(|old| parts.iter().all(|p| p.host != old.host)) {
+            let hosts = BTreeSet::from_iter(parts.iter().map(|part| part.host));
+            for left in before.parts.iter().filter(|old| !hosts.contains(&old.host)) {
                 self.ledger.edit(left.host, |node| node.tenants.retain(|own| own.job != id));
             }
             for part in parts {

@@ -24,6 +24,8 @@ pub(super) struct Want {
     pub right: Option<Right>,
     /// What its team borrowed before this search.
     pub borrowed: u32,
+    /// A limit keeps it from free GPUs, so it must take all from its victims.
+    pub spares_free: bool,
 }
 
 #[derive(Default)]
@@ -73,7 +75,13 @@ impl Planner {
     ) -> Want {
         let status = Status { reserved, since: job.status.since, ..Status::default() };
         let borrowed = self.ledger.pools[pool].accounts[job.team].keeps_borrowing();
-        Want { job: Job { status, shape: Arc::clone(&job.shape), ..*job }, pool, right, borrowed }
+        Want {
+            job: Job { status, shape: Arc::clone(&job.shape), ..*job },
+            pool,
+            right,
+            borrowed,
+            spares_free: false,
+        }
     }
 
     pub(super) fn find(&mut self, want: &Want) -> Option<Found> {
@@ -116,6 +124,7 @@ impl Planner {
 
     /// Each domain that has enough hosts, by its free GPUs.
     fn domains_by_free(&mut self, want: &Want, level: usize) -> Vec<(u32, usize)> {
+        self.effort -= self.site().hosts_in(want.pool).len() as isize / 4;
         let domains = self.site().domains(want.pool, level).iter().enumerate();
         let free =
             |hosts: &[HostIndex]| hosts.iter().map(|&h| self.ledger.nodes[h].free.len()).sum();
@@ -236,7 +245,11 @@ impl Search<'_> {
                 let hosts = of_pool.into_iter().flatten().map(|&(.., index)| index).chain(of_scope);
                 hosts.map(move |index| (index, Some(cell)))
             });
-            hosts.filter(move |&(index, _)| nodes[index].cell(team).is_none())
+            // A cell that is squeezed in beside another would stay so after the shortage.
+            hosts.filter(move |&(index, cell)| {
+                let node = &nodes[index];
+                node.cell(team).is_none() && (cell <= Some(node.room) || node.fixed.is_empty())
+            })
         };
         let snug = |(index, cell): Candidate| {
             [cell.unwrap_or(0), nodes[index].free.len(), nodes[index].room]

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::placement::{Found, Want};
+use super::turns::Step;
 use super::{EFFORT, Planner};
 use crate::decision::Cause;
 use crate::job::{Job, Right, Shape};
@@ -56,14 +57,11 @@ impl Planner {
                 planner.may_borrow(pool, shape)
                     && has_case(planner, pool, team, &planner.jobs[&rank.job])
             };
-            // Each try looks at the whole pool. What is left untried gets its turn in a later pass.
-            let admit = |planner: &mut Self, id| {
-                planner.effort > 0 && planner.borrow(id, pool, Some(right))
-            };
-            self.effort = EFFORT / self.ledger.pools.len() as isize + 1;
+            let admit = |planner: &mut Self, id| planner.borrow(id, pool, Some(right));
+            let step = Step::Review(pool, right);
             match right {
-                Right::Hold => self.serve(takes_part, Self::by_age, admit),
-                _ => self.serve(takes_part, Self::by_fair_share(pool), admit),
+                Right::Hold => self.serve(step, takes_part, Self::by_age, admit),
+                _ => self.serve(step, takes_part, Self::by_fair_share(pool), admit),
             }
         }
         self.effort = effort;

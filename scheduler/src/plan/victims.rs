@@ -55,6 +55,7 @@ impl Planner {
     ) -> Option<(Cost, GpuSet)> {
         let node = &self.ledger.nodes[index];
         let among = if right == Right::Guarantee { among } else { among - node.claimed };
+        let among = if want.spares_free { among - node.free } else { among };
         let borrowers = || node.tenants.iter().filter(|tenant| tenant.borrows());
         let vacant = borrowers().fold(among, |vacant, tenant| vacant - tenant.gpus);
         let short = count.saturating_sub(vacant.len()) as usize;

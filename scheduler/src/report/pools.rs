@@ -88,10 +88,11 @@ impl Planner {
             (host_has - site.hosts[host].lost).len()
         };
         let missing = owed.saturating_sub(site.hosts_in(index).iter().map(can_serve).sum());
-        if pool.is_whole() {
-            missing
-        } else {
-            missing.max(pool.unbound.unmet_by(&pool.rooms).max(1))
-        }
+        // A bound cell stays where its work is, even if the host cannot give all of it.
+        let overlap = |host: &usize| {
+            self.ledger.nodes[*host].taken(&site.hosts[*host]).saturating_sub(can_serve(host))
+        };
+        let unmet = if pool.is_whole() { 0 } else { pool.unbound.unmet_by(&pool.rooms).max(1) };
+        missing.max(unmet + site.hosts_in(index).iter().map(overlap).sum::<u32>())
     }
 }

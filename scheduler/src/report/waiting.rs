@@ -82,7 +82,7 @@ impl Planner {
         } else if missing > 0 {
             let missing = counted(missing, "healthy GPU");
             let text = format!(
-                "It fits the quota of {team}, but {pool} is {missing} short of its quotas."
+                "It fits the quota of {team}, but the quotas in {pool} are {missing} short."
             );
             Reason::new("shortfall", text)
         } else {

@@ -23,7 +23,7 @@ struct Chaos {
     due: HashMap<JobId, Millis>,
     was_reserved: HashMap<JobId, bool>,
     checked: usize,
-    /// Nothing was short after the last change of the site.
+    /// After the last change of the site, nothing was short and no team was beyond its quota.
     was_whole: bool,
     kinds: BTreeMap<&'static str, usize>,
 }
@@ -93,7 +93,7 @@ impl Chaos {
             let (team, host) = (rng.usize(..TEAMS), &mut parts.hosts[rng.usize(..HOSTS)]);
             match rng.u8(..10) {
                 0 => (host.usable, host.lost) = (none, all),
-                1 => (host.usable, host.lost) = (all - GpuSet::first(1), GpuSet::first(1)),
+                1 => (host.usable, host.lost) = (host.usable - GpuSet::first(1), GpuSet::first(1)),
                 2 => (host.usable, host.draining) = (none, if rng.bool() { all } else { none }),
                 3 => parts.quota(team).lend_limit = rng.bool().then(|| rng.u32(..8)),
                 4 => parts.quota(team).borrow_limit = rng.bool().then(|| rng.u32(..16)),
@@ -111,7 +111,8 @@ impl Chaos {
                 }
             }
         });
-        self.was_whole = self.is_whole();
+        self.was_whole =
+            self.is_whole() && (0..TEAMS).all(|team| self.layouts(team).1.next().is_some());
     }
 
     fn pass_time(&mut self, seconds: i64) {
@@ -127,6 +128,7 @@ impl Chaos {
     fn come_to_rest(&mut self) {
         // Recent use is an input too, and this fixes it.
         self.lab.change(|site| site.settings.usage_half_life_seconds = 1);
+        self.check();
         self.pass_time(6 * 3_600);
         let decided = self.lab.log.len();
         self.pass_time(3 * 3_600);
@@ -138,11 +140,24 @@ impl Chaos {
         is_healthy && self.lab.planner.pools()[0].shortfall_gpus == 0
     }
 
+    fn reserved_work(&self) -> String {
+        let quotas = self.lab.planner.site().teams.iter().map(|team| team.quotas[0].gpus);
+        let mut parts = Vec::new();
+        for job in self.lab.planner.jobs().filter(|job| job.status.reserved) {
+            let cpus = job.shape.resources.milli_cpus / 1_000;
+            parts.extend(
+                job.status.parts.iter().map(|own| (own.host, job.team, own.gpus.len(), cpus)),
+            );
+        }
+        parts.sort_unstable();
+        format!("quotas {:?}; host, team, GPUs and CPUs {parts:?}", Vec::from_iter(quotas))
+    }
+
     fn check(&mut self) {
         self.check_decisions();
         self.check_bookings();
         if self.was_whole {
-            assert!(self.is_whole(), "the planner gave away room that a quota needs");
+            assert!(self.is_whole(), "a quota lost its room: {}", self.reserved_work());
             self.lab.planner.jobs().for_each(|job| self.check_guarantee(job));
         }
         assert_eq!(self.lab.planner.clone().plan(self.lab.now), [], "it is not at a fixed point");
@@ -167,7 +182,10 @@ impl Chaos {
                     let job =
                         lab.planner.job(decision.job).filter(|job| !job.status.phase.is_queued());
                     let ran = job.map(|job| lab.now - job.status.since);
-                    assert!(ran.is_none_or(|ran| ran == 0 || ran >= 300_000), "minimum runtime");
+                    assert!(
+                        ran.is_none_or(|ran| ran == 0 || ran >= 300_000),
+                        "too soon for {job:?}"
+                    );
                 }
                 _ => {}
             }
@@ -204,42 +222,49 @@ impl Chaos {
         assert!(cpus.iter().all(|&milli| milli <= 64_000), "{cpus:?}");
     }
 
-    /// No job may wait that fits its quota's free room wherever the quota's remainder is taken to be.
-    fn check_guarantee(&self, job: &Job) {
-        let shape = &job.shape;
-        if job.status.phase != Phase::Waiting
-            || shape.class == Class::Elastic
-            || !shape.on_hosts.is_empty()
-        {
-            return;
-        }
-        let mut used = BTreeMap::<usize, (u32, u64)>::new();
-        for own in self.lab.planner.jobs().filter(|own| own.team == job.team && own.status.reserved)
-        {
+    /// The GPUs and CPUs that the team uses on each of its quota's hosts, and each way to say which of
+    /// them is the remainder, as the sizes of the cells.
+    fn layouts(&self, team: usize) -> (Vec<Use>, impl Iterator<Item = Vec<u32>>) {
+        let mut used = BTreeMap::<usize, Use>::new();
+        for own in self.lab.planner.jobs().filter(|own| own.team == team && own.status.reserved) {
             for part in &own.status.parts {
                 let (gpus, cpus) = used.entry(part.host).or_default();
                 (*gpus, *cpus) = (*gpus + part.gpus.len(), *cpus + own.shape.resources.milli_cpus);
             }
         }
-        let quota = self.lab.planner.site().teams[job.team].quotas[0].gpus;
-        let mut used = Vec::from_iter(used.into_values());
-        let is_within =
-            |(gpus, cpus): (u32, u64), cell: u32| gpus <= cell && cpus <= u64::from(cell) * 8_000;
-        let cells = quota as usize / 8 + 1;
-        if used.len() > cells {
+        let quota = self.lab.planner.site().teams[team].quotas[0].gpus;
+        let (cells, mut used) = (quota as usize / 8 + 1, Vec::from_iter(used.into_values()));
+        used.resize(cells.max(used.len()), (0, 0));
+        let could_be = |&at: &usize| used.len() == cells && is_within(used[at], quota % 8);
+        let sizes = move |remainder| {
+            (0..cells).map(|at| if at == remainder { quota % 8 } else { 8 }).collect()
+        };
+        let remainders = Vec::from_iter((0..cells).filter(could_be));
+        (used, remainders.into_iter().map(sizes))
+    }
+
+    /// No job may wait that fits its quota's free room wherever the remainder is taken to be.
+    fn check_guarantee(&self, job @ Job { shape, status, .. }: &Job) {
+        if status.phase != Phase::Waiting
+            || shape.class == Class::Elastic
+            || !shape.on_hosts.is_empty()
+        {
             return;
         }
-        used.resize(cells, (0, 0));
-        let cell = |at, remainder_at| if at == remainder_at { quota % 8 } else { 8 };
-        let mut layouts = (0..cells).filter(|&at| is_within(used[at], quota % 8)).peekable();
-        let fits = |remainder_at| {
-            let takes = |&at: &usize| {
-                let after =
-                    (used[at].0 + shape.gpus_per_host, used[at].1 + shape.resources.milli_cpus);
-                is_within(after, cell(at, remainder_at))
-            };
-            (0..cells).filter(takes).count() >= shape.min_hosts as usize
+        let (used, mut layouts) = self.layouts(job.team);
+        let takes = |&((gpus, cpus), cell): &(Use, u32)| {
+            is_within((gpus + shape.gpus_per_host, cpus + shape.resources.milli_cpus), cell)
         };
-        assert!(layouts.peek().is_none() || !layouts.all(fits), "{job:?} fits {used:?} of {quota}");
+        let fits = |cells| {
+            used.iter().copied().zip(cells).filter(takes).count() >= shape.min_hosts as usize
+        };
+        assert!(!layouts.all(fits), "{job:?} fits {}", self.reserved_work());
     }
+}
+
+/// GPUs, and thousandths of CPUs.
+type Use = (u32, u64);
+
+fn is_within((gpus, cpus): Use, cell: u32) -> bool {
+    gpus <= cell && cpus <= u64::from(cell) * 8_000
 }

@@ -131,3 +131,32 @@ fn quotas_must_pack_and_not_only_add_up() {
     assert!(why(&[5, 5, 5]).unwrap().contains("(3 of 5 GPUs)"));
     assert!(why(&[9, 8, 0]).unwrap().contains("17 GPUs, and H100 has 16"));
 }
+
+#[test]
+fn a_new_planner_keeps_a_remainder_a_remainder() {
+    let mut lab = Lab::new(3, &[12, 12]);
+    lab.ask(A, reserved(1, 2));
+    lab.change(|_| ());
+    let rest = [(B, 2), (B, 8), (A, 8)].map(|(team, gpus)| lab.ask(team, reserved(1, gpus)));
+    assert!(rest.iter().all(|&id| lab.runs(id)));
+}
+
+#[test]
+fn a_quota_that_grows_on_a_shared_host_leaves_its_neighbour_whole_and_shows_as_short() {
+    let mut lab = Lab::new(2, &[4, 4]);
+    lab.ask(A, reserved(1, 1));
+    lab.ask(B, reserved(1, 1));
+    lab.change(|site| site.quota(A).gpus = 8);
+    let (grown, neighbour) = (lab.ask(A, reserved(1, 5)), lab.ask(B, reserved(1, 3)));
+    assert!(lab.runs(neighbour));
+    assert_eq!((lab.code(grown), lab.planner.pools()[0].shortfall_gpus), ("shortfall".into(), 4));
+}
+
+#[test]
+fn a_gang_that_waits_for_a_named_host_does_not_hold_its_teams_quota() {
+    let mut lab = Lab::new(2, &[8]).with(|site| site.hosts[0].usable = GpuSet::default());
+    lab.ask(A, Shape { on_hosts: vec!["h0".into()], ..reserved(1, 2) });
+    lab.wait(3_600);
+    let small = lab.ask(A, auto(1, 1));
+    assert!(lab.job(small).status.reserved);
+}

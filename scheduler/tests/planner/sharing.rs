@@ -125,3 +125,34 @@ fn time_limits_end_work_and_give_estimates() {
     lab.wait(720);
     assert!(lab.planner.job(first).is_none() && lab.runs(second));
 }
+
+#[test]
+fn a_limit_does_not_switch_preemption_off() {
+    let limits: [fn(&mut Parts); 2] =
+        [|site| site.quota(A).lend_limit = Some(0), |site| site.quota(B).borrow_limit = Some(8)];
+    for limit in limits {
+        let mut lab = Lab::new(2, &[8, 0]).with(limit);
+        lab.ask(B, elastic(1, 8));
+        lab.wait(1);
+        let urgent = lab.ask_with(B, elastic(1, 8), |job| job.priority = 1);
+        lab.wait(RECLAIM);
+        assert!(lab.runs(urgent) && lab.gpus_of(B) == 8);
+    }
+}
+
+#[test]
+fn a_queue_too_hard_for_one_pass_is_got_through_in_several() {
+    let mut lab = Lab::new(2_000, &[0]);
+    let selecting = |rack: usize| Shape {
+        selector: [("rack".into(), rack.to_string())].into(),
+        ..elastic(1, 1)
+    };
+    for rack in 0..600 {
+        let job = lab.new_job(A, selecting(rack));
+        lab.planner.submit(job);
+    }
+    let last = lab.ask(A, elastic(1, 1));
+    assert!(!lab.runs(last));
+    lab.wait(1);
+    assert!(lab.runs(last));
+}

@@ -14,6 +14,8 @@ use crate::telemetry::inventory::InventoriedHost;
 /// Live allocations are all in memory, and each team's queue is bounded so that none can fill it.
 const MOST_LIVE: usize = 200_000;
 const MOST_WAITING_IN_A_TEAM: usize = 20_000;
+/// Placing a gang takes time with the square of its hosts.
+const MOST_HOSTS_IN_A_GANG: u32 = 4_096;
 const MOST_TEAMS: usize = 1_000;
 const MOST_CORDONS: usize = 10_000;
 
@@ -61,12 +63,19 @@ impl State {
         let job = job.ok_or_else(|| {
             Error::Malformed(format!("team: {}", no_such_team(&name, &site.teams)))
         })?;
-        site.misfit(&job.shape).map_or(Ok((record, job)), |why| Err(Error::Invalid(why)))
+        site.misfit(&job.shape).map_or(Ok(()), |why| Err(Error::Invalid(why)))?;
+        match job.shape.max_hosts {
+            ..=MOST_HOSTS_IN_A_GANG => Ok((record, job)),
+            hosts => Err(Error::Malformed(format!(
+                "hosts or max_hosts: is {hosts}; ask for at most {MOST_HOSTS_IN_A_GANG}"
+            ))),
+        }
     }
 
     /// A key that is known gives the allocation that it made.
     pub fn submit(&mut self, mut request: Request, key: Option<String>) -> Result<JobId> {
         request::check(&mut request)?;
+        key.iter().try_for_each(|key| check_text(format_args!("Idempotency-Key"), key))?;
         // Keys are each team's own, so that one team cannot take or find another's.
         let key = key.map(|key| scoped_key(&request.team, &key));
         if let Some(known) = key.as_ref().and_then(|key| self.records.get(self.keys.get(key)?)) {
@@ -99,23 +108,33 @@ impl State {
     }
 
     /// These three do nothing to an allocation that is not live.
-    pub fn renew(&mut self, id: JobId) {
+    pub fn renew(&mut self, id: JobId) -> Result<()> {
         let now = self.now();
-        let Some(Record { request, progress, .. }) = self.edit(id) else { return };
+        let Some(Record { request, progress, .. }) = self.edit(id) else { return Ok(()) };
         // Others may be counting on its GPUs by now, so a lease that has run out stays so.
         if progress.phase.is_some_and(|phase| phase != Phase::Ending) {
             let until = now + millis(request::lease_seconds(request));
             progress.lease_until = until;
             self.built().planner.renew(id, until);
         }
+        Ok(())
     }
 
-    pub fn confirm(&mut self, id: JobId) {
+    /// With the version that the client has `seen`, it cannot give up GPUs whose notice it has missed.
+    pub fn confirm(&mut self, id: JobId, seen: Option<u64>) -> Result<()> {
+        let version = self.records.get(&id).map(|record| record.progress.version);
+        if let Some((version, seen)) = version.zip(seen).filter(|(version, seen)| version != seen) {
+            let why =
+                format!("version: is {seen}, and the allocation's is now {version}; read it again");
+            return Err(Error::Conflict(why));
+        }
         self.tell(|planner| planner.confirm(id));
+        Ok(())
     }
 
-    pub fn release(&mut self, id: JobId) {
+    pub fn release(&mut self, id: JobId) -> Result<()> {
         self.tell(|planner| planner.release(id));
+        Ok(())
     }
 
     fn tell(&mut self, news: impl FnOnce(&mut Planner)) {
@@ -275,6 +294,7 @@ impl State {
         }
         self.changes.terms.insert(edited);
         self.rebuild();
+        (self.pace, self.forecast) = Default::default();
     }
 }
 

@@ -7,7 +7,6 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::executor::{Command, Executor, TICK};
-use crate::clock::Clock;
 
 /// Past this, a request is turned away.
 const MOST_WAITING: usize = 20_000;
@@ -16,24 +15,23 @@ const MOST_IN_A_PASS: usize = 500;
 const LONGEST_PASS: Duration = Duration::from_secs(30);
 
 /// The task ends when the sender is dropped.
-pub fn open(executor: Executor, clock: Clock) -> Sender<Command> {
+pub fn open(executor: Executor) -> Sender<Command> {
     let (sender, receiver) = channel(MOST_WAITING);
-    tokio::spawn(serve(executor, clock, receiver));
+    tokio::spawn(serve(executor, receiver));
     sender
 }
 
-async fn serve(mut executor: Executor, clock: Clock, mut arrivals: Receiver<Command>) {
-    let (now, mut is_failing) = (|| clock.now().timestamp_millis(), false);
+async fn serve(mut executor: Executor, mut arrivals: Receiver<Command>) {
+    let mut is_failing = false;
     loop {
         let tick = if executor.is_in_use() { TICK } else { 5 * TICK };
-        let due =
-            executor.state().and_then(|state| state.wake_at()).map_or(tick, |time| time - now());
+        let due = executor.state().and_then(|state| state.next_pass_in()).unwrap_or(tick);
         let mut commands = Vec::new();
         let patience = Duration::from_millis(due.clamp(5, tick).cast_unsigned());
         if timeout(patience, arrivals.recv_many(&mut commands, MOST_IN_A_PASS)).await == Ok(0) {
             return;
         }
-        let failure = match timeout(LONGEST_PASS, executor.pass(now, commands)).await {
+        let failure = match timeout(LONGEST_PASS, executor.pass(None, commands)).await {
             Ok(outcome) => outcome.err().map(|error| error.with_causes()),
             Err(_) => Some("the database does not answer".into()),
         };

@@ -3,6 +3,7 @@
 //! a burst of requests shares one commit.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use gpuherd_scheduler::{JobId, Millis};
 use sqlx::types::Json;
@@ -22,6 +23,8 @@ use crate::telemetry::inventory;
 pub(super) const TICK: Millis = 1_000;
 /// A longer gap between passes is an outage, in which leases and graces stand still.
 const OUTAGE: Millis = 3 * TICK;
+/// With no word from any host, and no request for this long, it is down as far as clients can tell.
+const UNASKED: Millis = 60_000;
 const SAMPLE_DEMAND_EVERY: Millis = 15_000;
 
 /// Runs before the plan, and returns what is to run after the commit.
@@ -75,6 +78,10 @@ struct Cache {
     /// For [`inventory::changed_since`].
     horizon: i64,
     standings_at: Millis,
+    /// When this replica last had a request.
+    asked_at: Millis,
+    /// How long it took. A slow pass is no outage.
+    last_pass: Millis,
 }
 
 #[derive(sqlx::FromRow)]
@@ -82,6 +89,7 @@ struct HeadRow {
     #[sqlx(flatten)]
     head: Head,
     horizon: i64,
+    now: Millis,
 }
 
 impl Executor {
@@ -112,18 +120,20 @@ impl Executor {
         change: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (command, answer) = Command::new(None, change, |_, done| Ok(done));
-        self.pass(|| now, vec![command]).await?;
+        self.pass(Some(now), vec![command]).await?;
         answer.await
     }
 
-    /// `now` is in Unix milliseconds. On failure nothing is kept, and no command hears back.
-    pub async fn pass(&mut self, now: impl Fn() -> Millis, commands: Vec<Command>) -> Result<()> {
+    /// `time` is in Unix milliseconds. Without it the database's clock counts, on which replicas agree.
+    /// On failure nothing is kept, and no command hears back.
+    pub async fn pass(&mut self, time: Option<Millis>, commands: Vec<Command>) -> Result<()> {
         // A replica that freezes must not keep the lock.
         const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
-        let cached = self.cache.take();
+        let (cached, started) = (self.cache.take(), Instant::now());
         let mut db = self.pool.begin_with(BEGIN).await?;
         Lock::Scheduler.hold_for(&mut db, self.organisation.number()).await?;
-        let (mut cache, stored) = self.catch_up(&mut db, cached, now()).await?;
+        let (mut cache, stored) =
+            self.catch_up(&mut db, cached, time, !commands.is_empty()).await?;
 
         let keys = Vec::from_iter(commands.iter().filter_map(|command| command.key.as_deref()));
         let mut visitors = Vec::new();
@@ -137,7 +147,7 @@ impl Executor {
             let state = &mut cache.state;
             let replies = Vec::from_iter(commands.into_iter().map(|command| (command.step)(state)));
             state.plan()?;
-            let is_due = state.head.alive_at - state.head.sampled_at >= SAMPLE_DEMAND_EVERY;
+            let is_due = (state.head.alive_at - state.head.sampled_at).abs() >= SAMPLE_DEMAND_EVERY;
             if is_due && !state.terms.teams.is_empty() {
                 state.sample_demand();
             }
@@ -157,7 +167,8 @@ impl Executor {
                 .for_each(|id| cache.state.forget_if_ended(id));
             cache
         };
-        self.cache = Some(spawn_blocking(reply).await?);
+        let cache = spawn_blocking(reply).await?;
+        self.cache = Some(Cache { last_pass: started.elapsed().as_millis() as Millis, ..cache });
         Ok(())
     }
 
@@ -166,19 +177,21 @@ impl Executor {
         &self,
         db: &mut PgConnection,
         cached: Option<Cache>,
-        now: Millis,
+        time: Option<Millis>,
+        is_asked: bool,
     ) -> Result<(Cache, Head)> {
         let query = sqlx::query_as(
             "SELECT coalesce(revision, 0) AS revision, coalesce(terms_revision, 0) AS terms_revision,
                     coalesce(last_allocation_id, 0) AS last_allocation_id,
-                    coalesce(last_event_id, 0) AS last_event_id, coalesce(alive_at, $2) AS alive_at,
+                    coalesce(last_event_id, 0) AS last_event_id, coalesce(alive_at, now) AS alive_at,
                     coalesce(resumed_at, 0) AS resumed_at, coalesce(sampled_at, 0) AS sampled_at,
-                    coalesce(paused, 0) AS paused,
+                    coalesce(paused, 0) AS paused, now,
                     pg_snapshot_xmin(pg_current_snapshot())::text::bigint AS horizon
-             FROM (SELECT) AS always LEFT JOIN schedulers ON organisation_id = $1",
+             FROM coalesce($2, (extract(epoch FROM clock_timestamp()) * 1000)::bigint) AS now
+             LEFT JOIN schedulers ON organisation_id = $1",
         );
-        let HeadRow { head: stored, horizon } =
-            query.bind(self.organisation).bind(now).fetch_one(&mut *db).await?;
+        let HeadRow { head: stored, horizon, now } =
+            query.bind(self.organisation).bind(time).fetch_one(&mut *db).await?;
         // After a fail-over to a standby that was behind, the cache knows more than the database.
         let cached = cached.filter(|cache| {
             cache.state.head.revision <= stored.revision && cache.horizon <= horizon
@@ -187,12 +200,19 @@ impl Executor {
         let mut cache = cached.unwrap_or_default();
         let state = &mut cache.state;
 
-        // Replicas' clocks differ a little, and the scheduler's never runs backwards.
-        state.head = Head { alive_at: now.max(stored.alive_at), ..stored };
-        if now - stored.alive_at > self.longest_gap {
-            (state.head.paused, state.head.resumed_at) =
-                (stored.paused + now - stored.alive_at, now);
+        if is_asked {
+            cache.asked_at = now;
         }
+        let (gap, is_cut_off) = (now - stored.alive_at, state.standings.is_cut_off);
+        // A clock that was set back is an outage of negative length.
+        let was_down = gap < 0 || gap - cache.last_pass > self.longest_gap;
+        let is_paused = was_down || is_cut_off && now - cache.asked_at > UNASKED;
+        state.head = Head {
+            alive_at: now,
+            paused: stored.paused + if is_paused { gap } else { 0 },
+            resumed_at: if was_down || is_cut_off { now } else { stored.resumed_at },
+            ..stored
+        };
         if known.is_none() {
             let query =
                 sqlx::query_scalar("SELECT recent_use FROM schedulers WHERE organisation_id = $1");
@@ -216,7 +236,7 @@ impl Executor {
     async fn read_hosts(&self, db: &mut PgConnection, cache: &mut Cache) -> Result<()> {
         let state = &mut cache.state;
         let changed = inventory::changed_since(db, self.organisation, cache.horizon).await?;
-        if !changed.is_empty() || state.head.alive_at - cache.standings_at >= TICK {
+        if !changed.is_empty() || (state.head.alive_at - cache.standings_at).abs() >= TICK {
             let [now, resumed_at] =
                 [state.head.alive_at, state.head.resumed_at].map(|time| time / 1_000);
             let standings = inventory::standings(db, self.organisation, now, resumed_at).await?;
@@ -243,8 +263,8 @@ impl Executor {
         changes: &Changes,
     ) -> Result<()> {
         let has_news = !changes.records.is_empty() || !changes.terms.is_empty();
-        let is_beat =
-            state.head.alive_at - stored.alive_at >= TICK / 2 && !state.terms.teams.is_empty();
+        let is_beat = (state.head.alive_at - stored.alive_at).abs() >= TICK / 2
+            && !state.terms.teams.is_empty();
         if !has_news && !is_beat && changes.demand.is_empty() {
             return Ok(());
         }

@@ -5,6 +5,7 @@ pub mod bookings;
 mod commands;
 pub mod demand;
 mod desk;
+mod dry_run;
 pub mod events;
 pub mod executor;
 mod layout;
@@ -19,9 +20,9 @@ mod views;
 mod wakes;
 
 pub use self::commands::Scope;
+pub use self::dry_run::DryRun;
 pub use self::record::Listing;
 pub use self::request::parse as parse_request;
 pub use self::service::{LONGEST_WAIT_SECONDS, Scheduler};
 pub use self::state::State;
 pub use self::terms::{Cordon, NewCordon, SettingsChange, TeamTerms};
-pub use self::views::DryRun;

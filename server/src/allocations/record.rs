@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use gpuherd_protocol::scheduling::{Reason, Request, State};
+use gpuherd_protocol::scheduling::{Placement, Reason, Request, State};
 use gpuherd_scheduler::{JobId, Millis, Phase, PoolName};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
@@ -58,6 +58,22 @@ pub struct Listing {
     pub team: Option<String>,
     pub before: Option<JobId>,
     pub limit: usize,
+}
+
+/// When the scheduler's clock, which is `paused` behind, will show this time if the service stays up.
+pub fn wall_time(time: Millis, paused: Millis) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis(time + paused).unwrap_or_default()
+}
+
+impl Held {
+    pub fn placement(&self, paused: Millis) -> Placement {
+        Placement {
+            host: self.host.to_string(),
+            host_id: self.host_id.to_string(),
+            devices: self.devices.iter().map(ToString::to_string).collect(),
+            release_by: self.release_by.map(|time| wall_time(time, paused)),
+        }
+    }
 }
 
 impl Record {

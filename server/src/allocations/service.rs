@@ -8,32 +8,35 @@ use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as
 use gpuherd_scheduler::JobId;
 use sqlx::PgPool;
 use tokio::sync::mpsc::Sender;
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use super::commands::{Scope, scoped_key};
 use super::desk;
+use super::dry_run::DryRun;
 use super::events::{self, Event, EventQuery};
 use super::executor::{Command, Executor};
 use super::record::{self, Listing};
 use super::state::State;
 use super::wakes::Wakes;
 use crate::accounts::OrganisationId;
-use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::gate::Gate;
 
 /// Under the deadline of a request, and under most proxies' patience.
 pub const LONGEST_WAIT_SECONDS: u64 = 30;
 
+static DRY_RUNS: Gate = Gate::new(2, "dry runs");
+
 pub struct Scheduler {
     pub(super) pool: PgPool,
-    clock: Clock,
     desks: Mutex<HashMap<OrganisationId, Sender<Command>>>,
     wakes: Wakes,
 }
 
 impl Scheduler {
-    pub fn new(pool: PgPool, clock: Clock) -> Self {
-        Self { pool, clock, desks: Mutex::default(), wakes: Wakes::default() }
+    pub fn new(pool: PgPool) -> Self {
+        Self { pool, desks: Mutex::default(), wakes: Wakes::default() }
     }
 
     /// Keeps time for every organisation that schedules, whichever replica its requests go to.
@@ -51,8 +54,7 @@ impl Scheduler {
     }
 
     fn desk(&self, organisation: OrganisationId) -> Sender<Command> {
-        let open =
-            || desk::open(Executor::new(self.pool.clone(), organisation), self.clock.clone());
+        let open = || desk::open(Executor::new(self.pool.clone(), organisation));
         let mut desks = self.desks.lock().unwrap_or_else(PoisonError::into_inner);
         desks.entry(organisation).or_insert_with(open).clone()
     }
@@ -96,10 +98,17 @@ impl Scheduler {
         key: Option<String>,
     ) -> Result<Allocation> {
         let stored_key = key.as_ref().map(|key| scoped_key(&request.team, key));
-        // Postgres refuses a NUL, and the request's own check will name it.
+        // Postgres refuses a NUL, and the command's own check will name it.
         let stored_key = stored_key.filter(|key| !key.contains('\0'));
         let read = |state: &mut State, id| state.allocation(id).ok_or_else(|| missing(id));
         self.send(organisation, stored_key, |state| state.submit(request, key), read).await
+    }
+
+    /// On a copy and off the desk, since it can take as long as many passes.
+    pub async fn dry_run(&self, organisation: OrganisationId, request: Request) -> Result<DryRun> {
+        let slot = DRY_RUNS.enter().await?;
+        let rehearsal = self.read(organisation, |state| state.rehearse(request)).await?;
+        Ok(spawn_blocking(move || (rehearsal.run(), slot)).await?.0)
     }
 
     /// Does something to a live allocation, and returns it afterwards. One that has ended stays so.
@@ -108,13 +117,12 @@ impl Scheduler {
         organisation: OrganisationId,
         scope: &Scope,
         id: JobId,
-        action: fn(&mut State, JobId),
+        action: impl FnOnce(&mut State, JobId) -> Result<()> + Send + 'static,
     ) -> Result<Allocation> {
         let own = scope.clone();
         let change = move |state: &mut State| {
             state.records.get(&id).map(|record| own.allows(&record.request.team)).transpose()?;
-            action(state, id);
-            Ok(())
+            action(state, id)
         };
         let live = self.send(organisation, None, change, move |state, ()| Ok(state.allocation(id)));
         let found = match live.await? {
@@ -141,7 +149,7 @@ impl Scheduler {
         let (deadline, mut waiter) =
             (Instant::now() + patience, self.wakes.waiter(organisation, Some(id))?);
         loop {
-            let found = self.act(organisation, scope, id, |_, _| ()).await?;
+            let found = self.act(organisation, scope, id, |_, _| Ok(())).await?;
             let is_news = after.map_or(found.state != Stage::Queued, |after| found.version > after);
             if is_news || found.state == Stage::Ended || !waiter.until(deadline).await {
                 return Ok(found);

@@ -9,14 +9,16 @@ use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use foldhash::HashMap;
 use gpuherd_protocol::scheduling::{Reason, State as Stage};
-use gpuherd_scheduler::{Action, Decision, JobId, Millis, Planner, PoolName, RecentUse, Snapshot};
+use gpuherd_scheduler::{
+    Action, Decision, JobId, Millis, Pace, Planner, PoolName, RecentUse, Snapshot,
+};
 use rustc_hash::FxHashMap;
 
 use super::bookings::{self, Open};
 use super::demand::Tally;
 use super::events::Event;
 use super::layout::Layout;
-use super::record::{Progress, Record};
+use super::record::{self, Progress, Record};
 use super::terms::{Edited, Terms};
 use crate::telemetry::inventory::{InventoriedHost, Standings};
 
@@ -51,13 +53,14 @@ pub struct State {
     pub(super) forecast: Option<(Instant, FxHashMap<JobId, Millis>)>,
     /// While there is no planner to keep it, with the time at which it was true.
     pub(super) recent_use: (Vec<NamedUse>, Millis),
+    pub(super) pace: Pace,
     built: Option<Built>,
     wake_at: Option<Millis>,
 }
 
 pub(super) struct Built {
     pub planner: Planner,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
 }
 
 /// What the pass must write.
@@ -77,14 +80,12 @@ impl State {
         self.head.alive_at - self.head.paused
     }
 
-    /// When the scheduler's clock will show this time, if the service stays up.
     pub(super) fn wall_time(&self, time: Millis) -> DateTime<Utc> {
-        DateTime::from_timestamp_millis(time + self.head.paused).unwrap_or_default()
+        record::wall_time(time, self.head.paused)
     }
 
-    /// In Unix milliseconds.
-    pub fn wake_at(&self) -> Option<Millis> {
-        self.wake_at.map(|time| time + self.head.paused)
+    pub(super) fn next_pass_in(&self) -> Option<Millis> {
+        self.wake_at.map(|time| time - self.now())
     }
 
     pub(super) fn built(&mut self) -> &mut Built {
@@ -98,10 +99,9 @@ impl State {
                 Some(RecentUse { pool, team, gpus: *gpus })
             });
             let recent_use = recent_use.collect();
-            Built {
-                planner: Planner::new(Snapshot { site, jobs, recent_use, time: *time }),
-                layout,
-            }
+            let mut planner = Planner::new(Snapshot { site, jobs, recent_use, time: *time });
+            planner.pace = std::mem::take(&mut self.pace);
+            Built { planner, layout: Arc::new(layout) }
         });
         built.planner.set_time(now);
         built
@@ -109,14 +109,16 @@ impl State {
 
     /// Call it when hosts, terms or records have changed behind the planner's back.
     pub(super) fn rebuild(&mut self) {
-        if self.built.is_some() {
+        if let Some(built) = &mut self.built {
+            self.pace = std::mem::take(&mut built.planner.pace);
             self.recent_use = (self.named_use(), self.now());
         }
-        (self.built, self.forecast, self.needs_plan) = (None, None, true);
+        (self.built, self.needs_plan) = (None, true);
     }
 
     pub(super) fn named_use(&mut self) -> Vec<NamedUse> {
-        let Built { planner, layout: Layout { site, .. } } = self.built();
+        let planner = &self.built().planner;
+        let site = planner.site();
         let named = |RecentUse { pool, team, gpus }| {
             (site.pools[pool].clone(), site.teams[team].name.clone(), gpus)
         };

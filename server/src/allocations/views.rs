@@ -2,44 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
-use gpuherd_protocol::scheduling::{Allocation, Class, Placement, Pool, Reason, Request, Settings};
+use gpuherd_protocol::scheduling::{Allocation, Class, Placement, Pool, Request, Settings};
 use gpuherd_protocol::scheduling::{State as Stage, Team};
 use gpuherd_scheduler::{JobId, Millis, Phase};
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use super::record::{Held, Record};
 use super::request;
-use super::state::{Built, State};
+use super::state::State;
 use super::terms::Cordon;
-use crate::error::Result;
 
 /// A forecast is kept for this many times as long as it took, and for a moment at least.
 const FORECAST_LIFE: (u32, Duration) = (20, Duration::from_millis(50));
-
-/// What would happen to a request that was made now.
-#[derive(Debug, Serialize, ToSchema)]
-pub struct DryRun {
-    /// `running` if it would start at once, and otherwise `queued`.
-    pub state: Stage,
-    pub preemptible: bool,
-    /// Where it would start, at once or when its victims have left.
-    pub placement: Vec<Placement>,
-    pub evicts: Vec<Victim>,
-    pub reason: Reason,
-    pub estimated_start: Option<DateTime<Utc>>,
-}
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct Victim {
-    pub id: String,
-    pub team: String,
-    /// All that it holds.
-    pub gpus: u32,
-    /// It would lose some hosts and run on.
-    pub shrinks: bool,
-}
 
 impl State {
     pub fn settings(&self) -> Settings {
@@ -120,33 +93,6 @@ impl State {
     }
 
     pub(super) fn placement(&self, parts: &[Held]) -> Vec<Placement> {
-        let placement = |held: &Held| Placement {
-            host: held.host.to_string(),
-            host_id: held.host_id.to_string(),
-            devices: held.devices.iter().map(ToString::to_string).collect(),
-            release_by: held.release_by.map(|time| self.wall_time(time)),
-        };
-        parts.iter().map(placement).collect()
-    }
-
-    pub fn dry_run(&mut self, mut request: Request) -> Result<DryRun> {
-        request::check(&mut request)?;
-        let (record, job) = self.admit(request)?;
-        let Built { planner, layout } = self.built();
-        let preview = planner.preview(job);
-        let parts = Vec::from_iter(preview.status.parts.iter().map(|part| layout.held(part)));
-        let victims = preview.victims.into_iter().filter_map(|(id, shrinks)| {
-            let job = planner.job(id)?;
-            let team = layout.site.teams[job.team].name.clone();
-            Some(Victim { id: id.to_string(), team, gpus: job.gpus(), shrinks })
-        });
-        Ok(DryRun {
-            evicts: victims.collect(),
-            state: if preview.status.phase.is_queued() { Stage::Queued } else { Stage::Running },
-            preemptible: !preview.status.reserved && record.request.class != Class::Reserved,
-            placement: self.placement(&parts),
-            reason: preview.reason,
-            estimated_start: preview.start.map(|time| self.wall_time(time)),
-        })
+        parts.iter().map(|held| held.placement(self.head.paused)).collect()
     }
 }

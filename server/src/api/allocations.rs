@@ -62,7 +62,7 @@ pub async fn dry_run(
     RequestBody(request): RequestBody,
 ) -> Result<Json<DryRun>, Problem> {
     member.scope.allows(&request.team)?;
-    Ok(Json(app.scheduler.read(member.organisation, |state| state.dry_run(request)).await?))
+    Ok(Json(app.scheduler.dry_run(member.organisation, request).await?))
 }
 
 /// Allocations, newest first.
@@ -110,7 +110,7 @@ async fn act(
     app: &App,
     member: &Member,
     id: i64,
-    action: fn(&mut allocations::State, u64),
+    action: impl FnOnce(&mut allocations::State, u64) -> Result<()> + Send + 'static,
 ) -> Result<Allocation> {
     app.scheduler.act(member.organisation, &member.scope, id.cast_unsigned(), action).await
 }
@@ -136,13 +136,16 @@ pub async fn renew_allocation(
 
 /// Say that the work has left the GPUs that are under notice. Without a notice, nothing changes.
 #[utoipa::path(post, path = "/api/v1/allocations/{id}/confirm", tag = "allocations",
-    params(("id" = String, Path)), responses((status = 200, description = "As it is now", body = Allocation)))]
+    params(("id" = String, Path), ("version" = Option<u64>, Query,
+           description = "409 unless it is still at this version. A gang that shrinks should give it")),
+    responses((status = 200, description = "As it is now", body = Allocation)))]
 pub async fn confirm_allocation(
     State(app): State<App>,
     member: Member,
     Id(id): Id,
 ) -> Result<Json<Allocation>, Problem> {
-    Ok(Json(act(&app, &member, id, allocations::State::confirm).await?))
+    let seen = member.only(&["version"])?.number("version")?.map(i64::cast_unsigned);
+    Ok(Json(act(&app, &member, id, move |state, id| state.confirm(id, seen)).await?))
 }
 
 /// End it, in any state. Its GPUs are free at once, so stop the work first.

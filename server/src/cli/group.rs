@@ -69,8 +69,9 @@ fn give_terminal(group: Pid) {
 }
 
 fn reap(leader: Pid, status: &watch::Sender<Option<u8>>) {
-    loop {
-        match waitpid(Pid::from_raw(-leader.as_raw()), Some(WaitPidFlag::WUNTRACED)) {
+    // Any child, since orphans that have left the group come here too.
+    while status.borrow().is_none() || killpg(leader, None) != Err(Errno::ESRCH) {
+        match waitpid(None, Some(WaitPidFlag::WUNTRACED)) {
             Ok(WaitStatus::Exited(id, code)) if id == leader => _ = status.send(Some(code as u8)),
             Ok(WaitStatus::Signaled(id, signal, _)) if id == leader => {
                 status.send_replace(Some(128 + signal as u8));

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use clap::Args;
 use gpuherd_client::{Client, Error};
 use gpuherd_protocol::scheduling::{Allocation, Class, Request, State};
@@ -24,8 +24,8 @@ use super::table::say;
 const RETRY: Duration = Duration::from_secs(1);
 /// A wait's reason can change without the allocation changing, so it is asked again this often.
 const LONG_POLL: Duration = Duration::from_secs(15);
-/// SIGKILL comes this much before the GPUs are another's.
-const KILL_MARGIN: Duration = Duration::from_millis(200);
+/// SIGKILL comes up to this much before the GPUs are another's, since clocks can differ by as much.
+const KILL_MARGIN: Duration = Duration::from_secs(1);
 /// For what a command leaves behind when it ends by itself, and for a last word with the server.
 const LAST_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -176,6 +176,9 @@ async fn follow(client: Client, id: u64, news: watch::Sender<Allocation>) {
         let version = news.borrow().version;
         let wait = if is_cut_off { Duration::ZERO } else { LONG_POLL };
         let answer = client.watch(id, version, wait).await;
+        if let Err(Error::Refused(why)) = answer {
+            return news.send_modify(|last| disown(last, &why, client.server_time()));
+        }
         match (std::mem::replace(&mut is_cut_off, answer.is_err()), &answer) {
             (false, Err(error)) => say(format_args!("{error}; carrying on meanwhile")),
             (true, Ok(_)) => say("the server is back"),
@@ -186,6 +189,14 @@ async fn follow(client: Client, id: u64, news: watch::Sender<Allocation>) {
             Err(_) => sleep(RETRY).await,
         }
     }
+}
+
+/// It cannot be renewed any more, as when its token is revoked, so its GPUs will go to another.
+fn disown(last: &mut Allocation, why: &str, now: DateTime<Utc>) {
+    let by = now + TimeDelta::seconds(last.request.grace_seconds.unwrap_or(0).into());
+    last.placement.iter_mut().for_each(|place| _ = place.release_by.get_or_insert(by));
+    (last.state, last.lease_expires_at) = (State::Ended, None);
+    last.reason.message = format!("The server refuses to renew it: {why}.");
 }
 
 async fn renew(client: Client, id: u64, period: Duration) {
@@ -306,7 +317,7 @@ impl Job {
                 let left =
                     deadline.and_then(|time| (time - self.client.server_time()).to_std().ok());
                 // Without a deadline the GPUs are free already, as after a cancel.
-                left.map_or(LAST_PATIENCE.min(grace), |left| left.saturating_sub(KILL_MARGIN))
+                left.map_or(LAST_PATIENCE.min(grace), |left| left - KILL_MARGIN.min(left / 10))
             }
         };
         group.signal(Signal::SIGTERM);

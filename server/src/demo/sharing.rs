@@ -6,6 +6,7 @@ use gpuherd_protocol::scheduling::{Class, Quota, Request};
 use super::hardware::H100;
 use super::jobs::mix;
 use crate::accounts::OrganisationId;
+use crate::allocations::events::{self, EventQuery};
 use crate::allocations::executor::{Command, Executor};
 use crate::allocations::{Scheduler, SettingsChange, State, TeamTerms};
 use crate::error::Result;
@@ -103,25 +104,23 @@ fn requests(time: i64) -> impl Iterator<Item = (Request, String)> {
 /// Makes the teams and plays the cluster's first day, unless an earlier demo has. Its hosts must have
 /// reported, and nothing else may be scheduling yet.
 pub async fn replay(store: &Store, organisation: OrganisationId) -> Result<()> {
-    let mut executor = Executor::new(store.pool.clone(), organisation).with_leaps();
-    let (now, first) = (store.clock.unix(), (store.clock.unix() - AGE) / STEP * STEP);
-    if !executor.run(first * 1_000, make_teams).await? {
+    let any = EventQuery { limit: 1, ..EventQuery::default() };
+    if !events::list(&store.pool, organisation, &any).await?.is_empty() {
         return Ok(());
     }
+    let mut executor = Executor::new(store.pool.clone(), organisation).with_leaps();
+    let (now, first) = (store.clock.unix(), (store.clock.unix() - AGE) / STEP * STEP);
+    executor.run(first * 1_000, make_teams).await?;
     for time in (first..=now).step_by(STEP as usize) {
         let submit = |(request, key)| {
             Command::unanswered(move |state| drop(state.submit(request, Some(key))))
         };
-        executor.pass(|| time * 1_000, requests(time).map(submit).collect()).await?;
+        executor.pass(Some(time * 1_000), requests(time).map(submit).collect()).await?;
     }
-    executor.pass(|| now * 1_000, Vec::new()).await
+    executor.pass(Some(now * 1_000), Vec::new()).await
 }
 
-/// False if there are teams already.
-fn make_teams(state: &mut State) -> Result<bool> {
-    if !state.teams().is_empty() {
-        return Ok(false);
-    }
+fn make_teams(state: &mut State) -> Result<()> {
     for Team { name, quota, .. } in TEAMS {
         let quota = Quota {
             cluster: CLUSTER.into(),
@@ -133,7 +132,7 @@ fn make_teams(state: &mut State) -> Result<bool> {
     }
     let min_runtime_seconds = Some(2 * STEP as u32);
     state.change_settings(SettingsChange { min_runtime_seconds, ..SettingsChange::default() })?;
-    Ok(true)
+    Ok(())
 }
 
 /// A visitor may have deleted a team, so a refusal is no fault.

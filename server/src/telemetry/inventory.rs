@@ -52,6 +52,9 @@ pub struct Standings {
     /// Silent, but the service has not been back long enough to expect a word from them.
     pub awaited: Vec<i64>,
     pub silent: Vec<i64>,
+    /// Several hosts have all gone quiet. The fault is then more likely on the way to this service, and
+    /// their work has nowhere to move to anyway.
+    pub is_cut_off: bool,
 }
 
 impl Standings {
@@ -93,7 +96,8 @@ pub async fn standings(
         "SELECT coalesce(array_agg(id ORDER BY id) FILTER (WHERE quiet < patience), '{}') AS present,
                 coalesce(array_agg(id ORDER BY id)
                          FILTER (WHERE quiet >= patience AND missed < patience), '{}') AS awaited,
-                coalesce(array_agg(id ORDER BY id) FILTER (WHERE missed >= patience), '{}') AS silent
+                coalesce(array_agg(id ORDER BY id) FILTER (WHERE missed >= patience), '{}') AS silent,
+                count(*) >= 3 AND bool_and(quiet >= patience * 3 / 4) AS is_cut_off
          FROM hosts,
               LATERAL (SELECT $2 - (upper(reported) - $4), greatest(3 * interval_seconds, $4))
                   AS silence (quiet, patience),

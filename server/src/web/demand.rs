@@ -1,5 +1,7 @@
 //! The scheduler's part of Overview: demand against supply, and waiting.
 
+use gpuherd_scheduler::words;
+
 use super::chart::Chart;
 use super::format;
 use crate::allocations::demand::{Demand, DemandFigures};
@@ -44,9 +46,8 @@ pub fn gauges(demand: &Demand) -> Vec<Gauge> {
     let wait = Gauge {
         label: "Wait time",
         meaning: "The mean time in the queue of the allocations that started. One that was preempted counts again.",
-        figure: mean_wait_minutes.map_or(format::ABSENT.into(), |minutes| {
-            format::duration((minutes * 60.0).round() as i64)
-        }),
+        figure: mean_wait_minutes
+            .map_or(format::ABSENT.into(), |minutes| words::duration((minutes * 60_000.0) as i64)),
         detail: format!(
             "Mean of {} · target under {WAIT_TARGET_MINUTES} min",
             format::counted(starts as f64, "start")

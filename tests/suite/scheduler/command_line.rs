@@ -157,3 +157,18 @@ fn simulate_prints_the_contracts_figures_its_runs_and_a_comparison() {
     let [_, error] = simulate("one,a,0,soon,8\n", "");
     assert!(error.starts_with("gpuherd: jobs.csv: line 2, column duration_s: \"soon\""), "{error}");
 }
+
+#[test]
+fn a_job_whose_token_is_revoked_stops() {
+    let server = start(2, 8);
+    let token = server
+        .api
+        .post("/api/v1/tokens", &json!({"name": "t", "kind": "team", "team": "owner"}))
+        .json();
+    let mut command = run(&server, "--team owner --class elastic", "echo begun; exec sleep 600");
+    let mut job = Running::start(command.env("GPUHERD_TOKEN", token["secret"].as_str().unwrap()));
+    job.printed_after("begun");
+    server.api.delete(&format!("/api/v1/tokens/{}", token["id"]));
+    job.printed_after("refuses to renew it");
+    assert_eq!(exit_code(&mut job), Some(128 + 15));
+}

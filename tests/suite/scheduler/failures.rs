@@ -50,7 +50,7 @@ impl Site {
     /// The gang's state, its reason's code and its hosts.
     async fn gang_at(&mut self, second: i64) -> String {
         let now = (START + second) * 1_000;
-        self.executor.pass(|| now, Vec::new()).await.unwrap();
+        self.executor.pass(Some(now), Vec::new()).await.unwrap();
         let Some(gang) = self.executor.run(now, |state| Ok(state.allocation(1))).await.unwrap()
         else {
             return "ended".into();
@@ -72,6 +72,7 @@ fn a_silent_host_requeues_its_whole_gang_and_a_lost_client_ends_it() {
         assert_eq!(site.gang_at(240).await, "running in_quota bc");
         site.report(3_000, &[("b", 8), ("c", 8)]).await;
         assert_eq!(site.gang_at(3_000).await, "releasing lease_expired bc");
+        site.report(3_120, &[("b", 8), ("c", 8)]).await;
         assert_eq!(site.gang_at(3_120).await, "ended");
 
         for (days, left) in [(29, [1, 24]), (32, [1, 0]), (402, [0, 0])] {
@@ -113,11 +114,33 @@ fn after_an_outage_hosts_get_time_to_report_before_their_work_is_moved() {
     block_on(async {
         let mut site = Site::open(true).await;
         assert_eq!(site.gang_at(DAY).await, "running in_quota ab");
-        site.report(DAY + 10, &[("b", 8)]).await;
-        for second in (2..120).step_by(2) {
+        site.report(DAY + 60, &[("b", 8)]).await;
+        // The first pass to hear of a host ends the outage.
+        for second in (2..122).step_by(2) {
             assert_eq!(site.gang_at(DAY + second).await, "running in_quota ab");
         }
-        assert_eq!(site.gang_at(DAY + 120).await, "releasing hardware_lost ab");
+        assert_eq!(site.gang_at(DAY + 122).await, "releasing hardware_lost ab");
+        site.lab.close().await;
+    });
+}
+
+#[test]
+fn a_fleet_that_goes_quiet_all_at_once_or_a_clock_that_is_set_back_stops_no_work() {
+    block_on(async {
+        let mut site = Site::open(false).await;
+        for second in (100..4_000).step_by(100) {
+            site.executor.pass(Some((START + second) * 1_000), Vec::new()).await.unwrap();
+        }
+        assert_eq!(site.gang_at(4_000).await, "running in_quota ab");
+        site.report(4_010, &[("a", 8), ("b", 8), ("c", 8)]).await;
+        assert_eq!(site.gang_at(4_010).await, "running in_quota ab");
+
+        let lease = async |site: &mut Site, second: i64| {
+            let gang = site.executor.run((START + second) * 1_000, |state| Ok(state.allocation(1)));
+            gang.await.unwrap().unwrap().lease_expires_at.unwrap().timestamp() - START - second
+        };
+        let left = lease(&mut site, 4_010).await;
+        assert_eq!([lease(&mut site, 10).await, lease(&mut site, 20).await], [left, left - 10]);
         site.lab.close().await;
     });
 }

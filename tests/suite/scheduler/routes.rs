@@ -37,6 +37,8 @@ fn a_loan_is_reclaimed_with_notice_and_every_step_is_in_the_history() {
     assert_eq!(notice["state"], "releasing");
     assert_eq!(notice["placement"][0]["release_by"], claim["estimated_start"]);
 
+    api.post(&format!("{}/confirm?version=1", path(&loan)), &json!({}))
+        .assert_problem(409, &["now 2"]);
     let requeued = api.post(&format!("{}/confirm", path(&loan)), &json!({})).json();
     assert_eq!((&requeued["state"], &requeued["queue_position"]), (&json!("queued"), &json!(1)));
     assert_eq!(now(api, &claim)["preemptible"], false);

@@ -32,7 +32,7 @@ pub fn path(id: impl std::fmt::Display) -> String {
 
 pub async fn show(State(app): State<App>, viewer: Viewer, Path(id): Path<String>) -> PageResult {
     let id: u64 = id.parse().map_err(|_| page::not_found())?;
-    let allocation = app.scheduler.act(viewer.organisation, &Scope::All, id, |_, _| ()).await?;
+    let allocation = app.scheduler.act(viewer.organisation, &Scope::All, id, |_, _| Ok(())).await?;
     let own =
         EventQuery { allocation: Some(id.cast_signed()), limit: 100, ..EventQuery::default() };
     let events = events::list(&app.store.pool, viewer.organisation, &own).await?;

@@ -98,7 +98,7 @@ pub async fn submit(
                 Err(error) => Err(error),
             }
         }
-        Ok(request) => scheduler.read(organisation, |state| state.dry_run(request)).await,
+        Ok(request) => scheduler.dry_run(organisation, request).await,
         Err(error) => Err(error),
     };
     let page = page(&app, viewer, form).await?;
