@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::Millis;
 use crate::gpus::{GpuSet, Resources};
 use crate::job::JobId;
 use crate::quota::{self, Sizes};
@@ -49,7 +50,8 @@ pub struct Tenant {
 pub enum Stay {
     Coming,
     Staying,
-    Leaving,
+    /// By this time.
+    Leaving(Millis),
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +93,10 @@ pub struct Account {
 }
 
 impl Tenant {
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.stay, Stay::Leaving(_))
+    }
+
     pub fn borrows(&self) -> bool {
         !self.reserved && self.stay != Stay::Coming
     }
@@ -222,7 +228,7 @@ impl Pool {
         for tenant in node.tenants.iter().filter(|tenant| !tenant.reserved) {
             let account = &mut self.accounts[tenant.team];
             count(&mut account.borrowed, tenant.gpus.len(), add);
-            if tenant.stay == Stay::Leaving {
+            if tenant.is_leaving() {
                 count(&mut account.leaving, tenant.gpus.len(), add);
             }
             count(account.priorities.entry(tenant.priority).or_default(), 1, add);

@@ -100,9 +100,9 @@ impl Writer {
                     coarser.entry(parent.floor(bucket)).or_default().add_rollup(&rollup);
                 }
                 let (organisation_id, block) = (self.organisation, self.block);
-                let rows = Rows::pack(&self.store, organisation_id, rollup).await?;
                 let at = Address { organisation_id, block, level, bucket };
-                rows.write(&mut *self.store.pool.acquire().await?, at).await?;
+                let rows = Rows::pack(&self.store, at, rollup).await?;
+                rows.write(&mut *self.store.pool.acquire().await?).await?;
             }
             buckets = coarser;
         }

@@ -96,9 +96,9 @@ fn site() -> Site {
 fn job(rng: &mut Rng, id: u64, teams: std::ops::Range<usize>, now: Millis) -> Job {
     let (hosts, gpus) = match rng.u8(..100) {
         ..60 => (1, 1),
-        ..72 => (1, 2),
-        ..84 => (1, 4),
-        ..97 => (1, 8),
+        60..72 => (1, 2),
+        72..84 => (1, 4),
+        84..97 => (1, 8),
         _ => (rng.u32(2..=4), 8),
     };
     let class = [Class::Auto, Class::Auto, Class::Reserved, Class::Elastic][rng.usize(..4)];

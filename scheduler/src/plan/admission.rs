@@ -53,6 +53,9 @@ impl Planner {
     /// quota anyway and the gang can too. One that insists on some hosts may be waiting for those.
     pub(super) fn quota_held_for(&self, pool: PoolIndex, team: TeamIndex) -> Option<&Job> {
         let account = &self.ledger.pools[pool].accounts[team];
+        if !self.has_long_waits {
+            return None;
+        }
         let is_within_quota = account.reserved + account.borrowed <= account.quota;
         let gangs = self.queue.heads(team).filter(|&(shape, rank)| {
             (2..=account.quota).contains(&shape.gpus())

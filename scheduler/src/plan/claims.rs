@@ -37,10 +37,8 @@ impl Planner {
                 .unwrap_or_default();
             for tenant in node.tenants.iter().filter(|tenant| tenant.stay != Stay::Coming) {
                 let overlaps = tenant.gpus.meets(part.gpus);
-                if tenant.stay == Stay::Leaving && (overlaps || is_crowded) {
-                    let mut leaving = self.jobs[&tenant.job].status.parts.iter();
-                    let own = leaving.find(|own| own.host == part.host);
-                    found.clear_at = found.clear_at.max(own.and_then(|own| own.release_by));
+                if let Stay::Leaving(time) = tenant.stay {
+                    found.clear_at = found.clear_at.max((overlaps || is_crowded).then_some(time));
                 } else if overlaps || crowding.iter().any(|victim| victim.1 == tenant.job) {
                     found.victims.entry(tenant.job).or_default().push(part.host);
                 }
@@ -131,12 +129,15 @@ impl Planner {
 
     /// If GPUs have come free meanwhile, the claimant takes those and its victims are spared.
     fn start_elsewhere(&mut self, id: JobId) -> bool {
+        if self.effort <= 0 {
+            return false;
+        }
         let job = &self.jobs[&id];
         let (parts, reserved) = (job.status.parts.clone(), job.status.reserved);
         let Some(pool) = parts.first().map(|part| self.site().hosts[part.host].pool) else {
             return false;
         };
-        if self.ledger.pools[pool].free_gpus == 0 || self.effort <= 0 {
+        if self.ledger.pools[pool].free_gpus == 0 {
             return false;
         }
         let (want, mut undo) = (self.want(job, pool, reserved, None), Undo::default());

@@ -62,6 +62,8 @@ pub struct Planner {
     pub pace: Pace,
     /// No pass has yet compared the jobs with this site.
     is_new: bool,
+    /// In this pass, some job has waited long.
+    has_long_waits: bool,
     effort: isize,
     decisions: Vec<Decision>,
 }
@@ -87,6 +89,7 @@ impl Planner {
             next_notice: None,
             pace: Pace::default(),
             is_new: true,
+            has_long_waits: false,
             effort: EFFORT,
             decisions: Vec::new(),
         };
@@ -151,6 +154,7 @@ impl Planner {
         loop {
             let decided = self.decisions.len();
             self.expire();
+            self.has_long_waits = self.next_case_at().is_some_and(|time| time <= self.now);
             self.cover();
             self.advance_claims();
             self.admit_reserved();
@@ -265,8 +269,7 @@ impl Planner {
 fn tenant(job: &Job, part: &Part) -> Tenant {
     let stay = match job.status.phase {
         phase if phase.is_queued() => Stay::Coming,
-        _ if part.release_by.is_some() => Stay::Leaving,
-        _ => Stay::Staying,
+        _ => part.release_by.map_or(Stay::Staying, Stay::Leaving),
     };
     let reserved = job.status.reserved;
     Tenant {

@@ -51,7 +51,7 @@ impl Planner {
     }
 
     fn review(&mut self, right: Right, has_case: fn(&Self, PoolIndex, TeamIndex, &Job) -> bool) {
-        let effort = std::mem::replace(&mut self.effort, EFFORT);
+        let effort = std::mem::replace(&mut self.effort, EFFORT / 2);
         for pool in 0..self.ledger.pools.len() {
             let takes_part = |planner: &Self, team, shape: &Shape, rank: Rank| {
                 planner.may_borrow(pool, shape)

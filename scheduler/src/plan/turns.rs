@@ -64,7 +64,7 @@ impl Planner {
         let mut spare_effort = match step {
             Step::Reserve => 5 * EFFORT,
             Step::Borrow(_) => 5 * EFFORT / self.ledger.pools.len() as isize,
-            Step::Review(..) => EFFORT / self.ledger.pools.len() as isize,
+            Step::Review(..) => 2 * EFFORT / self.ledger.pools.len() as isize,
         };
         let mut refused = Vec::new();
         while let Some(Reverse((_, team, at))) = teams.pop() {

@@ -64,7 +64,8 @@ impl Planner {
         let mut least = vec![None; short + 1];
         least[0] = Some((Cost::default(), GpuSet::default()));
         for tenant in borrowers().filter(|tenant| short > 0 && tenant.gpus.meets(among)) {
-            *effort -= self.jobs[&tenant.job].status.parts.len() as isize;
+            // Weighing a victim takes about as long as looking at four hosts.
+            *effort -= 3 + self.jobs[&tenant.job].status.parts.len() as isize;
             let Some(cost) = self.cost_of_moving(&want.job, want.borrowed, right, index, tenant)
             else {
                 continue;
@@ -85,7 +86,7 @@ impl Planner {
             let more = self.crowding(&want.job, index, gpus)?;
             cost = more.into_iter().fold(cost, |cost, (more, _)| cost + more);
         } else {
-            let remains = |own: &Tenant| own.stay != Stay::Leaving && !own.gpus.meets(gpus);
+            let remains = |own: &Tenant| !own.is_leaving() && !own.gpus.meets(gpus);
             let resources = node.resources(remains) + want.job.shape.resources;
             self.site().hosts[index].holds(resources).then_some(())?;
         }
@@ -140,12 +141,12 @@ impl Planner {
         index: HostIndex,
         tenant: &Tenant,
     ) -> Option<Cost> {
+        if let Stay::Leaving(time) = tenant.stay {
+            return Some(Cost { delay: time - self.now, ..Cost::default() });
+        }
         let job = &self.jobs[&tenant.job];
         let is_claimed = |part: &Part| part.gpus.meets(self.ledger.nodes[part.host].claimed);
         let part = job.status.parts.iter().find(|part| part.host == index)?;
-        if let Some(time) = part.release_by {
-            return Some(Cost { delay: time - self.now, ..Cost::default() });
-        }
         let delay = (self.protected_until(job) - self.now).max(0) + self.grace(job);
         let keeps = |part: &&Part| part.release_by.is_none() && !is_claimed(part);
         let (kept, least) =

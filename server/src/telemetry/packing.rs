@@ -6,6 +6,7 @@ use pco::standalone::{simple_compress, simple_decompress};
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 use serde::{Deserialize, Serialize};
 
+use super::level::Level;
 use super::rollup::{Column, MetricColumns, Rollup, Time};
 
 const VERSION: u8 = 1;
@@ -50,9 +51,11 @@ enum Stream<Bytes> {
 type Core<Bytes> = (u32, [Stream<Bytes>; 3], [Stream<Bytes>; 6]);
 
 impl Rollup {
-    pub fn pack(&self) -> Result<PackedRollup> {
-        let plain = |column| Stream::pack(column, DeltaSpec::NoOp);
-        let devices = Stream::pack(&self.devices, DeltaSpec::TryConsecutive(1))?;
+    pub fn pack(&self, level: Level) -> Result<PackedRollup> {
+        // Minutes are built many times, read most and kept for two days, so they are only bit-packed.
+        let effort = if level == Level::Minute { 0 } else { 4 };
+        let plain = |column| Stream::pack(column, DeltaSpec::NoOp, effort);
+        let devices = Stream::pack(&self.devices, DeltaSpec::TryConsecutive(1), effort)?;
         let core: Core<Vec<u8>> = (
             self.cells.try_into()?,
             [devices, plain(&self.owners)?, plain(&self.workloads)?],
@@ -98,7 +101,7 @@ impl PackedRollup {
 }
 
 impl Stream<Vec<u8>> {
-    fn pack(column: &Column, delta: DeltaSpec) -> Result<Self> {
+    fn pack(column: &Column, delta: DeltaSpec, effort: usize) -> Result<Self> {
         let first = column.at(0);
         if column.0.iter().all(|&value| value == first) {
             return Ok(Self::Constant(first));
@@ -106,7 +109,7 @@ impl Stream<Vec<u8>> {
         let factor = column.0.iter().fold(0, |factor, &value| gcd(value, factor));
         let values = Vec::from_iter(column.0.iter().map(|value| value / factor));
         let config = ChunkConfig::default()
-            .with_compression_level(4)
+            .with_compression_level(effort)
             .with_mode_spec(ModeSpec::Classic)
             .with_delta_spec(delta);
         Ok(Self::Scaled { factor, pco: simple_compress(&values, &config)? })
@@ -167,7 +170,11 @@ mod tests {
         for seed in 0..50 {
             let rollup = random_rollup(&mut fastrand::Rng::with_seed(seed));
             assert_eq!(
-                rollup.pack().unwrap().unpack(&Wanted::everything()).unwrap(),
+                rollup
+                    .pack([Level::Minute, Level::Hour][seed as usize % 2])
+                    .unwrap()
+                    .unpack(&Wanted::everything())
+                    .unwrap(),
                 rollup,
                 "seed {seed}"
             );
@@ -177,7 +184,7 @@ mod tests {
     #[test]
     fn an_unknown_metric_is_skipped_and_an_unknown_format_is_an_error() {
         let rollup = random_rollup(&mut fastrand::Rng::with_seed(1));
-        let mut packed = rollup.pack().unwrap();
+        let mut packed = rollup.pack(Level::Hour).unwrap();
         packed.metrics.push((30_000, vec![0xff]));
         assert_eq!(packed.unpack(&Wanted::everything()).unwrap(), rollup);
         packed.core[0] += 1;

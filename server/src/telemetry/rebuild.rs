@@ -147,7 +147,7 @@ async fn from_log(
             }
             let bucket = Level::Minute.bucket_of(entry.time);
             if let Some((address, minute)) = open.take_if(|(open, _)| open.bucket != bucket) {
-                built.push((address, pack(store, at, minute).await?));
+                built.push(pack(store, address, minute).await?);
             }
             if minutes >> ((bucket - at.bucket) / 60) & 1 == 1 {
                 let address = Address { level: Level::Minute, bucket, ..at };
@@ -157,10 +157,10 @@ async fn from_log(
         }
     }
     for (address, builder) in open.into_iter().chain(ended.then_some((at, quarter))) {
-        built.push((address, pack(store, at, builder).await?));
+        built.push(pack(store, address, builder).await?);
     }
-    for (address, rows) in built {
-        rows.write(db, address).await?;
+    for rows in built {
+        rows.write(db).await?;
     }
     Ok(())
 }
@@ -176,11 +176,11 @@ async fn from_finer(store: &Store, db: &mut PgConnection, at: Address, span: Spa
             tokio::task::yield_now().await;
         }
     }
-    pack(store, at, builder).await?.write(db, at).await
+    pack(store, at, builder).await?.write(db).await
 }
 
 async fn pack(store: &Store, at: Address, builder: RollupBuilder) -> Result<Rows> {
-    Rows::pack(store, at.organisation_id, spawn_blocking(|| builder.finish()).await?).await
+    Rows::pack(store, at, spawn_blocking(|| builder.finish()).await?).await
 }
 
 /// The marked minutes as bits, or `None` if the bucket had no marks.

@@ -29,29 +29,32 @@ pub struct Address {
 }
 
 /// A bucket's two rows: as it is, and merged.
-pub struct Rows([PackedRollup; 2]);
+pub struct Rows(Address, [PackedRollup; 2]);
 
 impl Rows {
-    pub async fn pack(store: &Store, organisation: OrganisationId, rollup: Rollup) -> Result<Self> {
+    pub async fn pack(store: &Store, at: Address, rollup: Rollup) -> Result<Self> {
         let mut ids = Vec::from_iter((0..rollup.cells).map(|cell| rollup.devices.id_at(cell)));
         ids.dedup();
         let mut first_of_kind = FxHashMap::default();
         let mut stand_ins = FxHashMap::default();
-        for (id, entry) in store.dictionary.devices(organisation, &ids).await? {
+        for (id, entry) in store.dictionary.devices(at.organisation_id, &ids).await? {
             let kind =
                 (entry.host_id, entry.tag_set_id, entry.memory_total_bytes, entry.core_count);
             stand_ins.insert(id, *first_of_kind.entry(kind).or_insert(id));
         }
         let pack = move || {
             let merged = rollup.merged(|device| stand_ins.get(&device).copied().unwrap_or(device));
-            Ok(Self([rollup.pack()?, merged.as_ref().unwrap_or(&rollup).pack()?]))
+            Ok(Self(
+                at,
+                [rollup.pack(at.level)?, merged.as_ref().unwrap_or(&rollup).pack(at.level)?],
+            ))
         };
         spawn_blocking(pack).await?
     }
 
-    pub async fn write(self, db: &mut PgConnection, at: Address) -> Result<()> {
-        for (packed, merged) in self.0.into_iter().zip([false, true]) {
-            write(db, at, merged, packed).await?;
+    pub async fn write(self, db: &mut PgConnection) -> Result<()> {
+        for (packed, merged) in self.1.into_iter().zip([false, true]) {
+            write(db, self.0, merged, packed).await?;
         }
         Ok(())
     }
