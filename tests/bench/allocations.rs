@@ -19,6 +19,8 @@ const CLIENTS: usize = 64;
 /// By each client, before it releases its oldest. Together they keep most of the fleet in use.
 const HELD: usize = 80;
 const LENGTH: Duration = Duration::from_secs(20);
+/// Stands for the wait of a request that its first plan does not start.
+const NEVER: Duration = Duration::from_secs(3_600);
 const LEAST_RATE: f64 = 1_000.0;
 const MOST_MILLISECONDS: f64 = 100.0;
 
@@ -50,11 +52,13 @@ pub fn measure(report: &mut Report) -> Result<()> {
     let (times, held): (Vec<_>, Vec<_>) =
         runtime.block_on(try_join_all(clients))?.into_iter().unzip();
     let times = times.concat();
+    let queued = times.iter().filter(|&&time| time == NEVER).count();
     report.rate(
         "Committed, each with a release beside it",
-        times.len() as f64 / started.elapsed().as_secs_f64(),
+        (times.len() - queued) as f64 / started.elapsed().as_secs_f64(),
         LEAST_RATE,
     );
+    report.line("Queued for a reclaim, and withdrawn", queued as f64, "", None);
     report.latency("Until running, alone", alone, Some(MOST_MILLISECONDS));
     report.latency("Until running, at that rate", times, Some(MOST_MILLISECONDS));
 
@@ -79,10 +83,12 @@ async fn ask_and_release(
         let request = json!({"team": format!("team-{}", number % TEAMS), "class": "auto", "gpus_per_host": 1 + times.len() % 2});
         let key = format!("{number}-{}-{}", length.as_secs(), times.len());
         let started = Instant::now();
-        let mut made = send(client.post(url).header("idempotency-key", key).json(&request)).await?;
-        while made.state != State::Running {
-            ensure!(started.elapsed() < LENGTH, "free GPUs were not given: {made:?}");
-            made = send(client.get(format!("{url}/{}?wait_seconds=5", made.id))).await?;
+        let made = send(client.post(url).header("idempotency-key", key).json(&request)).await?;
+        if made.state != State::Running {
+            ensure!(made.reason.code == "reclaiming", "free GPUs were not given: {made:?}");
+            send(client.delete(format!("{url}/{}", made.id))).await?;
+            times.push(NEVER);
+            continue;
         }
         times.push(started.elapsed());
         held.push_back(made);

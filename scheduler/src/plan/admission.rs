@@ -33,20 +33,31 @@ impl Planner {
         let pools =
             (0..self.ledger.pools.len()).filter(|&p| self.has_quota(p, job.team, &job.shape));
         let pools = Vec::from_iter(pools);
-        // With a choice of pools, free GPUs in any come before evictions in the first.
-        let on_free = pools.iter().filter(|_| pools.len() > 1).map(|&pool| (pool, None));
-        let by_right = pools.iter().map(|&pool| (pool, Some(Right::Guarantee)));
-        for (pool, right) in on_free.chain(by_right) {
-            let want = self.want(&self.jobs[&id], pool, true, right);
-            if self.backfill(&want) {
-                return true;
-            }
-            if let Some(found) = self.find(&want).or_else(|| self.find_after_trade(&want)) {
-                self.commit(&want, found);
-                return true;
-            }
-        }
-        false
+        let beyond =
+            Vec::from_iter(pools.iter().copied().filter(|&pool| self.overflows(job, pool)));
+        // With a choice, free GPUs anywhere come before evictions.
+        let has_choice = pools.len() > 1 || !beyond.is_empty();
+        has_choice && pools.iter().any(|&pool| self.reserve_in(id, pool, None))
+            || beyond.iter().any(|&pool| self.borrow(id, pool, None))
+            || pools.iter().any(|&pool| self.reserve_in(id, pool, Some(Right::Guarantee)))
+    }
+
+    /// Whether an auto job would take its team's whole use past the quota. Some of that use must then
+    /// be borrowed, and it is no gain to evict others so that it is not this job.
+    fn overflows(&self, job: &Job, pool: PoolIndex) -> bool {
+        let pool = &self.ledger.pools[pool];
+        let account = &pool.accounts[job.team];
+        job.shape.class == Class::Auto
+            && pool.free_gpus >= job.shape.gpus()
+            && account.reserved + account.borrowed + job.shape.gpus() > account.quota
+    }
+
+    fn reserve_in(&mut self, id: JobId, pool: PoolIndex, right: Option<Right>) -> bool {
+        let want = self.want(&self.jobs[&id], pool, true, right);
+        self.backfill(&want)
+            || (self.find(&want).or_else(|| self.find_after_trade(&want)))
+                .map(|found| self.commit(&want, found))
+                .is_some()
     }
 
     /// The team's own gang that has waited long for its quota, unless the team borrows beyond the

@@ -160,3 +160,19 @@ fn a_gang_that_waits_for_a_named_host_does_not_hold_its_teams_quota() {
     let small = lab.ask(A, auto(1, 1));
     assert!(lab.job(small).status.reserved);
 }
+
+#[test]
+fn a_team_that_is_past_its_quota_takes_free_gpus_before_it_reclaims() {
+    for (already_borrowed, reclaims) in [(0, true), (1, false)] {
+        let mut lab = Lab::new(3, &[8, 8]);
+        let (own, borrower) = (lab.ask(A, auto(1, 4)), lab.ask(B, elastic(1, 4)));
+        assert_eq!(lab.hosts(own), lab.hosts(borrower));
+        lab.ask_many(already_borrowed, A, elastic(1, 4));
+        let next = lab.ask(A, auto(1, 4));
+        assert_eq!(lab.runs(next), !reclaims);
+        lab.wait(RECLAIM);
+        assert_eq!(lab.noticed(), Vec::from_iter(reclaims.then_some(borrower)));
+        assert!(lab.runs(next));
+        assert_eq!(lab.job(next).status.reserved, reclaims);
+    }
+}

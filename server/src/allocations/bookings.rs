@@ -64,11 +64,14 @@ pub(super) async fn write(
     now: i64,
     [before, after]: [&BTreeSet<Open>; 2],
 ) -> Result<()> {
+    // One lookup for each. As a join on a young table, it compares each with every open booking.
     const END: &str = "
-        UPDATE bookings SET until = $2
-        FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[]) AS ended (uuid, host, id)
-        WHERE organisation_id = $1 AND until = 9223372036854775807
-          AND bookings.uuid = ended.uuid AND allocation_id = ended.id";
+        UPDATE bookings SET until = $2 WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM bookings
+                    WHERE organisation_id = $1 AND until = 9223372036854775807
+                      AND uuid = ended.uuid AND host_key = ended.host AND allocation_id = ended.id)
+            FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[])
+                AS ended (uuid, host, id)))";
     const BEGIN: &str = "
         INSERT INTO bookings (organisation_id, since, uuid, host_key, allocation_id, preemptible)
         SELECT $1, $2, * FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[])";

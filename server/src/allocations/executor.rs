@@ -127,8 +127,10 @@ impl Executor {
     /// `time` is in Unix milliseconds. Without it the database's clock counts, on which replicas agree.
     /// On failure nothing is kept, and no command hears back.
     pub async fn pass(&mut self, time: Option<Millis>, commands: Vec<Command>) -> Result<()> {
-        // A replica that freezes must not keep the lock.
-        const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+        // A replica that freezes must not keep the lock. Every statement has an index, and a plan that
+        // was made while the tables were small must not scan them once a burst has filled them.
+        const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s';
+                             SET LOCAL enable_seqscan = off";
         let (cached, started) = (self.cache.take(), Instant::now());
         let mut db = self.pool.begin_with(BEGIN).await?;
         Lock::Scheduler.hold_for(&mut db, self.organisation.number()).await?;

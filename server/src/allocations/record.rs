@@ -118,9 +118,11 @@ pub async fn ended_with_keys(
     organisation: OrganisationId,
     keys: &[&str],
 ) -> Result<Vec<Record>> {
+    // The limit makes it one lookup for each key, whatever Postgres believes of the table's size.
     let query = sqlx::query_as(
-        "SELECT * FROM allocations
-         WHERE organisation_id = $1 AND idempotency_key = ANY($2) AND state = 'ended'",
+        "SELECT found.* FROM unnest($2) AS key, LATERAL (
+             SELECT * FROM allocations WHERE organisation_id = $1 AND idempotency_key = key LIMIT 1
+         ) AS found WHERE state = 'ended'",
     );
     Ok(query.bind(organisation).bind(keys).fetch_all(db).await?)
 }
