@@ -252,9 +252,9 @@ pub struct Pool {
     /// All that are installed.
     pub gpus: u32,
     /// Reporting, not cordoned, and not held by work from outside the scheduler.
-    pub healthy_gpus: u32,
+    pub usable_gpus: u32,
     pub allocated_gpus: u32,
-    /// Healthy, and neither allocated nor held for a waiting allocation.
+    /// Usable, and neither allocated nor held for a waiting allocation.
     pub free_gpus: u32,
     pub quota_gpus: u32,
     /// By how much the quotas, and reserved work beyond them, exceed what the pool can give.

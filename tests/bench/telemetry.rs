@@ -22,6 +22,8 @@ const MOST_LAG_SECONDS: f64 = 30.0;
 const MOST_KILOBYTES: f64 = 300.0;
 const FLEET_PAGE: &str = "/fleet?by=host";
 const RUNS_OF_A_QUERY: usize = 40;
+/// At least, so that a quick query meets its share of the background work too.
+const LENGTH_OF_A_QUERY: Duration = Duration::from_secs(20);
 
 /// Each with its target at p95, in milliseconds.
 const QUERIES: [(&str, &str, Option<f64>); 10] = [
@@ -108,7 +110,9 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
                 let started = Instant::now();
                 (ask().status == 200).then(|| started.elapsed())
             };
-            match (0..RUNS_OF_A_QUERY).map(timed).collect() {
+            let end = Instant::now() + LENGTH_OF_A_QUERY;
+            let runs = (0..).take_while(|&run| run < RUNS_OF_A_QUERY || Instant::now() < end);
+            match runs.map(timed).collect() {
                 Some(times) => report.latency(what, times, most),
                 None => report.line(&format!("{what}: refusals"), 1.0, "or more", Some(0.0)),
             }

@@ -1,12 +1,13 @@
 //! Serving the queue: first within quotas, then with what they leave idle.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpuherd_protocol::scheduling::Class;
 
 use super::Planner;
-use super::placement::{Found, Want};
 use super::turns::{Step, Turn};
+use super::want::{Found, Want};
 use crate::decision::Action;
 use crate::job::{Job, JobId, Part, Phase, Right, Shape};
 use crate::queue::Rank;
@@ -94,7 +95,10 @@ impl Planner {
     }
 
     pub(super) fn admit_elastic(&mut self) {
-        for pool in 0..self.ledger.pools.len() {
+        // Work that any pool suits goes to the emptiest, where a reclaim is furthest off.
+        let mut pools = Vec::from_iter(0..self.ledger.pools.len());
+        pools.sort_by_key(|&pool| Reverse(self.ledger.pools[pool].free_gpus));
+        for pool in pools {
             let takes_part = |planner: &Self, _, shape: &Shape, _| {
                 let own = &planner.ledger.pools[pool];
                 own.free_gpus >= shape.gpus()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::placement::{Found, Want};
+use super::want::{Found, Want};
 use super::{Planner, tenant};
 use crate::decision::Action;
 use crate::gpus::Resources;

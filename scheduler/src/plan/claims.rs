@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::Planner;
-use super::placement::{Found, Want};
+use super::want::{Found, Want};
 use crate::Millis;
 use crate::decision::{Action, Cause};
 use crate::job::{Job, JobId, Part, Phase, Right, Status};

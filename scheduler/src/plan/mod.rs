@@ -8,6 +8,7 @@ mod placement;
 mod review;
 mod turns;
 mod victims;
+mod want;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

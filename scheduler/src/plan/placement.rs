@@ -7,33 +7,11 @@ use std::sync::Arc;
 use gpuherd_protocol::scheduling::Strength;
 
 use super::cells::Binding;
-use super::victims::Cost;
+use super::want::{Cost, Found, Want};
 use super::{Planner, tenant};
 use crate::gpus::GpuSet;
 use crate::job::{Job, Part, Right, Status};
-use crate::ledger::Undo;
 use crate::site::{HostIndex, LEVELS, PoolIndex};
-
-/// A job, and the terms on which it is being placed.
-#[derive(Clone)]
-pub(super) struct Want {
-    /// With no parts, and reserved if it is to be placed within its quota.
-    pub job: Job,
-    pub pool: PoolIndex,
-    /// Without one, only free GPUs will do.
-    pub right: Option<Right>,
-    /// What its team borrowed before this search.
-    pub borrowed: u32,
-    /// A limit keeps it from free GPUs, so it must take all from its victims.
-    pub spares_free: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Found {
-    pub parts: Vec<Part>,
-    pub cost: Cost,
-    pub undo: Undo,
-}
 
 /// A host for one part. The least is the best.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::placement::{Found, Want};
 use super::turns::Step;
+use super::want::{Found, Want};
 use super::{EFFORT, Planner};
 use crate::decision::Cause;
 use crate::job::{Job, Right, Shape};

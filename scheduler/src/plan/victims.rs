@@ -1,46 +1,12 @@
 //! Who may be evicted, what that costs, and the cheapest way to clear GPUs on one host.
 
-use std::ops::Add;
-
 use super::Planner;
-use super::placement::Want;
+use super::want::{Cost, Want};
 use crate::Millis;
 use crate::gpus::GpuSet;
 use crate::job::{Job, JobId, Part, Right};
 use crate::ledger::{Stay, Tenant};
 use crate::site::HostIndex;
-
-/// Compared field by field, in this order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cost {
-    /// Victims that have had their share of evictions.
-    over_cap: u32,
-    /// All the GPUs of the jobs that must stop, on whichever host.
-    evicted_gpus: u32,
-    victims: u32,
-    shrunk_gpus: u32,
-    priority: i64,
-    /// Until the victims may get notice, or have left if they have had it.
-    delay: Millis,
-    /// GPU time since they started, which bounds what they lose.
-    work: Millis,
-}
-
-impl Add for Cost {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            over_cap: self.over_cap + other.over_cap,
-            evicted_gpus: self.evicted_gpus + other.evicted_gpus,
-            victims: self.victims + other.victims,
-            shrunk_gpus: self.shrunk_gpus + other.shrunk_gpus,
-            priority: self.priority + other.priority,
-            delay: self.delay + other.delay,
-            work: self.work.saturating_add(other.work),
-        }
-    }
-}
 
 impl Planner {
     /// The cheapest `count` GPUs among these on the host.

@@ -38,7 +38,7 @@ impl Planner {
         let (reserved, borrowed) = (sum(|own| own.reserved_gpus), sum(|own| own.borrowed_gpus));
         let (waiting_gpus, quota_gpus) =
             (sum(|own| own.waiting_gpus), pool.accounts.iter().map(|own| own.quota).sum());
-        let healthy_gpus: u32 = hosts().map(|host| host.usable.len()).sum();
+        let usable_gpus: u32 = hosts().map(|host| host.usable.len()).sum();
 
         // A team borrows its own idle quota first, then what is in nobody's, then other teams'.
         let idle =
@@ -50,7 +50,7 @@ impl Planner {
         let each = || pool.accounts.iter().zip(&teams);
         let from_own: u32 =
             each().map(|(account, own)| idle(account, own).min(own.borrowed_gpus)).sum();
-        let lent = (borrowed - from_own).saturating_sub(healthy_gpus.saturating_sub(quota_gpus));
+        let lent = (borrowed - from_own).saturating_sub(usable_gpus.saturating_sub(quota_gpus));
         let offers = Vec::from_iter(each().map(lendable));
         let share = (f64::from(lent) / f64::from(offers.iter().sum::<u32>().max(1))).min(1.0);
 
@@ -69,7 +69,7 @@ impl Planner {
             model: site.pools[index].model.clone(),
             hosts: hosts().filter(|host| host.installed > 0).count() as u32,
             gpus: hosts().map(|host| host.installed).sum(),
-            healthy_gpus,
+            usable_gpus,
             allocated_gpus: reserved + borrowed,
             free_gpus: pool.free_gpus,
             quota_gpus,

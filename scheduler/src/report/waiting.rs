@@ -80,7 +80,7 @@ impl Planner {
             );
             Reason::new("quota_fragmented", text)
         } else if missing > 0 {
-            let missing = counted(missing, "healthy GPU");
+            let missing = counted(missing, "usable GPU");
             let text = format!(
                 "It fits the quota of {team}, but the quotas in {pool} are {missing} short."
             );
@@ -120,15 +120,15 @@ impl Planner {
         let roomy = pool.by_free.range((shape.gpus_per_host, 0)..).count();
         if free_there < gpus {
             let each = hosts.iter().map(|&host| &site.hosts[host]);
-            let (all, healthy) = each.fold((0, 0), |(all, healthy), host| {
-                (all + host.installed, healthy + host.usable.len())
+            let (all, usable) = each.fold((0, 0), |(all, usable), host| {
+                (all + host.installed, usable + host.usable.len())
             });
             let mut text = format!(
                 "It needs {}, and {place} has {free_there} of {all} free.",
                 counted(gpus, "GPU")
             );
-            if healthy < all {
-                let out = counted(all - healthy, "GPU");
+            if usable < all {
+                let out = counted(all - usable, "GPU");
                 text += &format!(" Silent, cordoned or held from outside the scheduler: {out}.");
             }
             Reason::new("no_free_gpus", text)
@@ -167,7 +167,7 @@ impl Planner {
             shape.level(Strength::Required).map(|level| format!("one {}", LEVELS[level])),
         ];
         let more = Vec::from_iter(more.into_iter().flatten().chain(tags)).join(", ");
-        let gpus = counted(shape.gpus_per_host, "healthy GPU");
+        let gpus = counted(shape.gpus_per_host, "usable GPU");
         if more.is_empty() {
             format!("room for {gpus}")
         } else {

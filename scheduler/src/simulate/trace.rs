@@ -50,6 +50,8 @@ struct Field<'a> {
     line: u64,
     column: &'static str,
     text: &'a str,
+    /// Spreadsheets write semicolons where the decimal mark is a comma, and group digits with points.
+    may_group_by_points: bool,
 }
 
 impl Trace {
@@ -68,6 +70,11 @@ impl Trace {
                 return Err(gpus.error(format!(
                     "is not {hosts} nodes of {gpus_per_host} GPUs; correct it, or pass --gpus-per-host"
                 )));
+            }
+            let mut words = name.text.split(|letter: char| !letter.is_alphabetic());
+            let is_sum = |word: &str| matches!(&*word.to_lowercase(), "total" | "totals" | "sum");
+            if hosts == all_hosts && words.any(is_sum) {
+                return Err(name.error("is the sum of the rows above, and no team; delete it"));
             }
             all_hosts += hosts;
             teams.push(TraceTeam { name: name.filled()?, hosts });
@@ -126,15 +133,24 @@ impl Field<'_> {
         if self.text.is_empty() { Err(self.error("is empty")) } else { Ok(self.text.to_owned()) }
     }
 
+    fn number(self) -> Result<Option<f64>, TraceError> {
+        match self.text.split_once('.').map(|(before, after)| (before.len(), after.len())) {
+            Some((1..=3, 3)) if self.may_group_by_points && !self.text.starts_with('0') => {
+                Err(self.error("may be thousands or a fraction; save it without digit grouping"))
+            }
+            _ => Ok(self.text.parse().ok()),
+        }
+    }
+
     fn whole(self, least: u32, most: u32) -> Result<u32, TraceError> {
-        let number = self.text.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
+        let number = self.number()?.filter(|number| number.fract() == 0.0);
         let number = number.filter(|number| (f64::from(least)..=f64::from(most)).contains(number));
         let number = number.map(|number| number as u32);
         number.ok_or_else(|| self.error(format!("is not a whole number from {least} to {most}")))
     }
 
     fn seconds(self) -> Result<Millis, TraceError> {
-        let seconds = self.text.parse::<f64>().ok().filter(|s| (0.0..=MOST_SECONDS).contains(s));
+        let seconds = self.number()?.filter(|s| (0.0..=MOST_SECONDS).contains(s));
         let time = seconds.map(|seconds| (seconds * 1e3).round() as Millis);
         time.ok_or_else(|| {
             self.error(format!("is not a number of seconds from 0 to {MOST_SECONDS}"))
@@ -180,6 +196,7 @@ fn each_row<const N: usize>(
             line,
             column: columns[at],
             text: row.get(places[at]).unwrap_or(""),
+            may_group_by_points: delimiter == b';',
         };
         read(std::array::from_fn(field))?;
     }
@@ -245,6 +262,16 @@ mod tests {
             (&*job.id, job.line, job.submitted, job.duration, job.gpus),
             ("j", 3, 9_000, 1_500, 4)
         );
+    }
+
+    #[test]
+    fn what_would_be_misread_is_refused() {
+        let grouped = format!("{HEADER}1,a,0,3.600,1");
+        assert_eq!(read(&grouped).unwrap().jobs[0].duration, 3_600);
+        let error = read(&grouped.replace(',', ";")).unwrap_err().to_string();
+        assert!(error.starts_with("line 2, column duration_s: \"3.600\" may be"), "{error}");
+        let error = Trace::of_teams(b"team,nodes,gpus\na,1,8\nb,2,16\nGrand Total,3,24", 8);
+        assert!(error.unwrap_err().to_string().starts_with("line 4, column team"));
     }
 
     #[test]

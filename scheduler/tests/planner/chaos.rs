@@ -136,8 +136,8 @@ impl Chaos {
     }
 
     fn is_whole(&self) -> bool {
-        let is_healthy = self.lab.planner.site().hosts.iter().all(|host| host.usable.len() == 8);
-        is_healthy && self.lab.planner.pools()[0].shortfall_gpus == 0
+        let is_usable = self.lab.planner.site().hosts.iter().all(|host| host.usable.len() == 8);
+        is_usable && self.lab.planner.pools()[0].shortfall_gpus == 0
     }
 
     fn reserved_work(&self) -> String {

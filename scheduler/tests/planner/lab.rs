@@ -41,7 +41,9 @@ pub fn auto(hosts: u32, gpus: u32) -> Shape {
 
 impl Parts {
     fn snapshot(self, jobs: Vec<Job>, time: Millis) -> Snapshot {
-        let pools = vec![PoolName { cluster: String::new(), model: "H100".into() }];
+        let last = self.hosts.iter().map(|host| host.pool).max().unwrap_or(0);
+        let name = |pool| PoolName { cluster: "x".repeat(pool), model: "H100".into() };
+        let pools = (0..=last).map(name).collect();
         let site = Arc::new(Site::new(self.settings, pools, self.hosts, self.teams));
         Snapshot { site, jobs, recent_use: Vec::new(), time }
     }

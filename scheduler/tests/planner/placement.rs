@@ -99,3 +99,12 @@ fn a_cordon_keeps_work_and_a_drain_moves_it() {
     lab.wait(120);
     assert!(lab.runs(job) && lab.hosts(job) == [1] && lab.job(job).status.evictions == 0);
 }
+
+#[test]
+fn a_borrower_that_any_pool_suits_goes_to_the_emptiest() {
+    let mut lab = Lab::new(3, &[8, 0]).with(|parts| {
+        parts.hosts[1..].iter_mut().for_each(|host| host.pool = 1);
+    });
+    let (borrower, owner) = (lab.ask(B, elastic(1, 8)), lab.ask(A, reserved(1, 8)));
+    assert!(lab.runs(borrower) && lab.runs(owner));
+}

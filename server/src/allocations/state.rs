@@ -271,7 +271,7 @@ impl State {
             let tally = self.changes.demand.entry(name).or_default();
             tally.samples += 1;
             tally.supply_gpus +=
-                i64::from(pool.healthy_gpus.max(pool.allocated_gpus + pool.free_gpus));
+                i64::from(pool.usable_gpus.max(pool.allocated_gpus + pool.free_gpus));
             tally.demand_gpus += i64::from(pool.allocated_gpus) + i64::from(pool.waiting_gpus);
         }
     }

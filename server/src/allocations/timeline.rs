@@ -39,7 +39,7 @@ pub struct HostLine {
     /// UUIDs, in the host's order.
     pub devices: Vec<String>,
     /// Now: reporting, not cordoned, and not held by work from outside the scheduler.
-    pub healthy_gpus: u32,
+    pub usable_gpus: u32,
     /// Now: silent or missing.
     pub lost_gpus: u32,
     pub cordoned: bool,
@@ -76,7 +76,7 @@ impl State {
                 id: host.id.to_string(),
                 name: host.name.to_string(),
                 devices: uuids.iter().map(ToString::to_string).collect(),
-                healthy_gpus: host.usable.len(),
+                usable_gpus: host.usable.len(),
                 lost_gpus: host.lost.len(),
                 cordoned: cordons.iter().any(|cordon| *cordon.host_id == *host.id),
                 spans: Vec::new(),

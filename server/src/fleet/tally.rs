@@ -28,8 +28,9 @@ pub struct Tally<'a> {
     unfolded_cells: u64,
     /// For each device.
     runs: Vec<Run>,
-    /// By group and GPU. `None` when nobody will ask how many there were.
-    marks: Option<FxHashMap<(u32, u32), GpuMark>>,
+    /// For each GPU, in order of group. `None` when nobody will ask how many GPUs there were.
+    marks: Option<Vec<Vec<(u32, GpuMark)>>>,
+    pairs: usize,
     groups: Vec<Option<Group>>,
 }
 
@@ -76,7 +77,8 @@ impl<'a> Tally<'a> {
             leaf_numbers: FxHashMap::default(),
             unfolded_cells: 0,
             runs: Vec::new(),
-            marks: count_gpus.then(FxHashMap::default),
+            marks: count_gpus.then(Vec::new),
+            pairs: 0,
             groups: Vec::new(),
         }
     }
@@ -92,6 +94,7 @@ impl<'a> Tally<'a> {
         self.sieve.sift(known, cells, &mut kept)?;
         self.unfolded_cells += kept.len() as u64;
         self.runs.resize(known.devices.len(), NO_RUN);
+        self.marks.iter_mut().for_each(|marks| marks.resize(known.devices.len(), Vec::new()));
         for Kept { cell, device, group } in &mut kept {
             if self.runs[*device as usize].group != *group {
                 self.start_run(known, *device, *group);
@@ -110,8 +113,8 @@ impl<'a> Tally<'a> {
             add_readings(readings, &kept, &cells.rollup, metric);
         }
         self.kept = kept;
-        match self.marks.as_ref().map(FxHashMap::len) {
-            Some(MOST_PAIRS..) => Err(Error::Malformed(
+        match self.pairs {
+            MOST_PAIRS.. => Err(Error::Malformed(
                 "group: has too many values on too many GPUs; choose a shorter window".into(),
             )),
             _ => Ok(()),
@@ -134,17 +137,19 @@ impl<'a> Tally<'a> {
         }
         let Some(marks) = &mut self.marks else { return (groups, whole) };
         let model = |gpu: u32| known.devices[gpu as usize].model;
-        let mut gpus: Vec<Option<GpuMark>> = vec![None; known.devices.len()];
-        for ((number, gpu), mark) in marks.drain() {
-            gpus[gpu as usize].get_or_insert(GpuMark::NONE).merge(mark);
-            if let Some(group) = &mut groups[number as usize] {
+        for (gpu, own) in (0..).zip(marks).filter(|(_, own)| !own.is_empty()) {
+            let mut in_all = GpuMark::NONE;
+            for (number, mark) in own.drain(..) {
+                in_all.merge(mark);
+                let Some(group) = &mut groups[number as usize] else { continue };
                 mark.count_in(&mut group.totals.devices);
                 if group.models.iter().all(|&other| model(other) != model(gpu)) {
                     group.models.push(gpu);
                 }
             }
+            in_all.count_in(&mut whole.devices);
         }
-        gpus.iter().flatten().for_each(|mark| mark.count_in(&mut whole.devices));
+        self.pairs = 0;
         (groups, whole)
     }
 
@@ -161,7 +166,14 @@ impl<'a> Tally<'a> {
     fn end_run(&mut self, known: &Known, device: usize) {
         let Run { group, mark, .. } = std::mem::replace(&mut self.runs[device], NO_RUN);
         if let Some(marks) = self.marks.as_mut().filter(|_| group != NO_RUN.group) {
-            marks.entry((group, known.devices[device].gpu)).or_insert(GpuMark::NONE).merge(mark);
+            let own = &mut marks[known.devices[device].gpu as usize];
+            match own.binary_search_by_key(&group, |&(group, _)| group) {
+                Ok(at) => own[at].1.merge(mark),
+                Err(at) => {
+                    own.insert(at, (group, mark));
+                    self.pairs += 1;
+                }
+            }
         }
     }
 

@@ -26,9 +26,9 @@ pub async fn forever(store: &Store) {
         let started = Instant::now();
         let pause = match pass(store).await {
             Ok(Pass { backlog: true, .. }) => Duration::ZERO,
-            // About a tenth of a core at most, while new data still shows within seconds.
+            // Few queries then meet a pass, and new data still shows within an agent's interval.
             Ok(_) => {
-                (started.elapsed() * 10).clamp(Duration::from_secs(1), Duration::from_secs(10))
+                (started.elapsed() * 25).clamp(Duration::from_secs(1), Duration::from_secs(10))
             }
             Err(error) => {
                 warn!("rollups are falling behind: {}", error.with_causes());

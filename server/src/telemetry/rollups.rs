@@ -102,6 +102,7 @@ pub(super) fn read<'a>(
     wanted: &Wanted,
 ) -> impl Stream<Item = Result<(i64, Rollup)>> + use<'a> {
     let ids: Vec<i32> = wanted.metrics.iter().map(|metric| metric.spec().id.into()).collect();
+    // Sorted before their columns are fetched, the first rows are decoded while Postgres reads on.
     let rows = sqlx::query_as::<_, StoredRow>(
         "SELECT bucket, core, ARRAY(
              SELECT substring(metrics FROM metric_offsets[at] + 1
@@ -109,9 +110,10 @@ pub(super) fn read<'a>(
              FROM unnest($6) WITH ORDINALITY AS wanted (id, place),
                   array_position(metric_ids, wanted.id) AS at
              ORDER BY place)
-         FROM rollups
-         WHERE organisation_id = $1 AND level = $2 AND merged = $7 AND bucket >= $3 AND bucket < $4
-           AND (block = ANY($5) OR $5 IS NULL)
+         FROM (SELECT * FROM rollups
+               WHERE organisation_id = $1 AND level = $2 AND merged = $7
+                 AND bucket >= $3 AND bucket < $4 AND (block = ANY($5) OR $5 IS NULL)
+               ORDER BY bucket) AS sorted
          ORDER BY bucket",
     )
     .bind(organisation)

@@ -33,7 +33,7 @@ pub fn gauges(demand: &Demand) -> Vec<Gauge> {
         [("Supply", |own| own.supply_gpus), ("Demand", |own| own.demand_gpus)];
     let against_supply = Gauge {
         label: "Demand against supply",
-        meaning: "GPUs allocated or waited for, over the healthy GPUs in the scheduler's pools.",
+        meaning: "GPUs allocated or waited for, over the usable GPUs in the scheduler's pools.",
         figure: format::percent(100.0 * wanted / supply),
         detail: format!(
             "{} of {} GPUs on average · target above 100%",

@@ -68,10 +68,7 @@ fn pools_form_from_what_hosts_report() {
     let personal = api.request(reqwest::Method::PATCH, "/api/v1/hosts/id-desk");
     gpuherd_tests::Reply::to(personal.json(&json!({"life": "personal"}))).json();
     let pools = api.get("/api/v1/pools").json();
-    assert_eq!(
-        ["gpus", "healthy_gpus"].map(|field| each(&pools["pools"], field)),
-        [[9, 1], [4, 1]]
-    );
+    assert_eq!(["gpus", "usable_gpus"].map(|field| each(&pools["pools"], field)), [[9, 1], [4, 1]]);
 
     api.put("/api/v1/teams/a", &json!({})).json();
     let linked =
