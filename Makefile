@@ -1,4 +1,4 @@
-.PHONY: demo test bench lint screenshots
+.PHONY: demo test test-clusters bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -13,6 +13,11 @@ demo:
 test:
 	@scripts/install-tools postgresql python3 chromium
 	cargo test --locked --workspace $(ARGS)
+
+# The tests that need Slurm's and Kubernetes' own programs.
+test-clusters:
+	@scripts/install-tools slurm kubernetes
+	cargo test --locked --workspace -- --ignored $(ARGS)
 
 bench:
 	@scripts/install-tools postgresql

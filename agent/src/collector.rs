@@ -2,143 +2,177 @@
 
 use std::ops::ControlFlow;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use gpuherd_protocol::{
-    Batch, DeviceSample, Holder, Host, Problem, Readings, Sample, Workload, limits,
-};
+use anyhow::Result;
+use gpuherd_protocol::{Batch, Cause, Problem};
 use tracing::{info, warn};
 
+use crate::assembly::{self, Parts};
 use crate::cadence::{Moment, Span};
-use crate::gpu::{self, Gpus, Survey};
+use crate::holders::Attribution;
 use crate::host::HostMeter;
-use crate::process::ProcessTable;
+use crate::roster::{self, Roster};
 use crate::settings::Sampling;
+use crate::sources::{Found, Sources};
+use crate::survey::XidEvent;
+use crate::xids::Journal;
 
-/// Hands `emit` one batch for each interval until it breaks. Without a driver the batches carry
-/// the host's own readings and the reason, and the driver is tried again each interval.
+/// How soon a pause, or a driver that has opened, is noticed.
+const GLANCE: Duration = Duration::from_millis(500);
+
+/// How long to wait, which is longer for a person than for a heartbeat.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub first_interval_seconds: u32,
+    pub for_driver: Duration,
+    pub for_others: Duration,
+}
+
+/// A batch, and how many impossible readings were left out of it.
+pub struct Collected {
+    pub batch: Batch,
+    pub discarded: u64,
+}
+
+/// Hands `emit` one batch for each interval until it breaks. Whatever fails, the batches go on, with
+/// the host's own readings and the reason. `more_problems` are those of delivery.
 pub fn collect<T>(
     sampling: &Sampling,
-    first_interval_seconds: u32,
-    mut emit: impl FnMut(Batch) -> ControlFlow<T>,
-) -> T {
+    pace: Pace,
+    more_problems: impl Fn() -> Vec<Problem>,
+    mut emit: impl FnMut(Collected) -> ControlFlow<T>,
+) -> Result<T> {
+    let (files, state, host_id) = (&sampling.files, &sampling.state, &sampling.host.id);
     let mut collector = Collector {
         sampling,
-        next_interval_seconds: first_interval_seconds,
+        pace,
         start: Moment::now(),
-        host: HostMeter::new(&sampling.proc_dir),
-        processes: ProcessTable::new(&sampling.proc_dir),
+        sources: Sources::new(sampling)?,
+        host: HostMeter::new(&files.proc_dir),
+        roster: Roster::load(state, host_id, &files.boot_id()),
+        journal: Journal::new(files, state, sampling.reads_kernel_log),
+        attribution: Attribution::new(files, host_id, &sampling.attribution),
+        events: Vec::new(),
         problems: Vec::new(),
+        has_discarded: false,
     };
+    collector.tend(pace.for_driver);
+    let mut seconds = pace.first_interval_seconds;
     loop {
-        if let ControlFlow::Break(result) = collector.while_driver_lasts(&mut emit) {
-            return result;
+        let span = collector.wait(seconds);
+        let mut found = collector
+            .sources
+            .read(span.as_ref().map_or(seconds, |span| span.seconds), pace.for_others);
+        collector.events.append(&mut found.survey.events);
+        seconds = sampling.interval_seconds;
+        let Some(span) = span else {
+            warn!("the agent stalled; that time is left as a gap");
+            continue;
+        };
+        let flow = emit(collector.sample(span, found, more_problems()));
+        // Only now, so that a crash can lose no fault and no error.
+        collector.journal.save();
+        collector.roster.save();
+        if let ControlFlow::Break(result) = flow {
+            return Ok(result);
         }
     }
 }
 
 struct Collector<'a> {
     sampling: &'a Sampling,
-    next_interval_seconds: u32,
+    pace: Pace,
     start: Moment,
+    sources: Sources,
     host: HostMeter,
-    processes: ProcessTable,
+    roster: Roster,
+    journal: Journal,
+    attribution: Attribution,
+    /// Not yet in a sample.
+    events: Vec<XidEvent>,
     /// As last logged.
     problems: Vec<Problem>,
+    has_discarded: bool,
 }
 
 impl Collector<'_> {
-    fn while_driver_lasts<T>(
-        &mut self,
-        emit: &mut impl FnMut(Batch) -> ControlFlow<T>,
-    ) -> ControlFlow<T> {
-        let nvml = gpu::load(&self.sampling.nvml_library);
-        let mut gpus = nvml.as_ref().map_err(Problem::clone).and_then(Gpus::open);
-        if gpus.is_ok() {
-            // Loading the driver can take seconds, in which no GPU was watched.
+    fn tend(&mut self, patience: Duration) {
+        if let Some(mut opening) = self.sources.tend(patience) {
+            self.roster.meet(&opening.gpus);
+            self.events.append(&mut opening.events);
+            // Until now no GPU was watched, so the interval begins again.
             self.start = Moment::now();
-        }
-        loop {
-            let span = self.wait(gpus.as_mut().ok());
-            let host_readings = self.host.read();
-            let survey = gpus.as_mut().map_err(|problem| problem.clone()).and_then(Gpus::read);
-            let reload = survey.as_ref().map_or(true, |survey| survey.gpus.is_empty());
-            let survey = survey.unwrap_or_else(Survey::failed);
-            self.log_changes(&survey.problems);
-            match span {
-                Some(span) => emit(self.batch(&span, host_readings, survey))?,
-                None => warn!("the agent or the driver stalled; that time is left as a gap"),
-            }
-            if reload {
-                return ControlFlow::Continue(());
-            }
         }
     }
 
-    fn wait(&mut self, mut gpus: Option<&mut Gpus>) -> Option<Span> {
-        let seconds =
-            std::mem::replace(&mut self.next_interval_seconds, self.sampling.interval_seconds);
-        let deadline = self.start.deadline(seconds);
-        let left = || deadline.saturating_duration_since(Instant::now());
-        while left() > gpu::BUFFER_SPAN {
-            thread::sleep(gpu::BUFFER_SPAN);
-            if let Some(gpus) = &mut gpus {
-                gpus.drain_buffers();
+    fn wait(&mut self, seconds: u32) -> Option<Span> {
+        loop {
+            let glanced = Instant::now();
+            let step = self.start.deadline(seconds).saturating_duration_since(glanced).min(GLANCE);
+            self.tend(step);
+            let left = self.start.deadline(seconds).saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                let start = std::mem::replace(&mut self.start, Moment::now());
+                return start.span_until(self.start, seconds);
             }
+            thread::sleep(left.min(GLANCE.saturating_sub(glanced.elapsed())));
         }
-        thread::sleep(left());
-        let start = std::mem::replace(&mut self.start, Moment::now());
-        start.span_until(self.start, seconds)
+    }
+
+    fn sample(&mut self, span: Span, found: Found, more_problems: Vec<Problem>) -> Collected {
+        let Found { mut survey, is_whole, hearsay } = found;
+        let host_readings = self.host.read();
+        if is_whole {
+            self.roster.meet(&survey.gpus);
+        }
+        survey.gpus.iter_mut().for_each(|gpu| self.roster.count_errors(gpu));
+        let devices = self.roster.devices();
+        let is_read = |uuid: &str| survey.gpus.iter().any(|gpu| gpu.device.uuid == uuid);
+        let lost = devices.iter().filter(|device| is_whole && !is_read(&device.uuid));
+        let mut problems = Vec::from_iter(lost.map(roster::lost));
+        let names_the_lost = !problems.is_empty();
+        survey.problems.retain(|own| !(names_the_lost && own.code == Cause::GpuUnreadable.code()));
+
+        let faults = self.journal.take(&devices, std::mem::take(&mut self.events));
+        let mut attributed =
+            self.attribution.attribute(&devices, &survey.gpus, hearsay, self.pace.for_others);
+        problems.append(&mut survey.problems);
+        problems.append(&mut attributed.problems);
+        problems.extend(self.journal.problem().into_iter().chain(more_problems));
+        self.log_changes(&problems);
+        let discarded = survey.discarded();
+        if discarded > 0 && !std::mem::replace(&mut self.has_discarded, true) {
+            warn!(
+                "left out {discarded} impossible readings; only --metrics-listen counts any more"
+            );
+        }
+        let mut host = self.sampling.host.clone();
+        host.cpu_count = self.host.cpu_count();
+        let parts = Parts {
+            host,
+            detected_tags: self.sampling.detected_tags.clone(),
+            span,
+            host_readings,
+            devices,
+            survey,
+            is_whole,
+            has_kernel_log: self.journal.has_log(),
+            faults,
+            attributed,
+            problems,
+        };
+        Collected { batch: assembly::batch(parts), discarded }
     }
 
     fn log_changes(&mut self, problems: &[Problem]) {
         for problem in problems.iter().filter(|problem| !self.problems.contains(problem)) {
             warn!("{}", problem.message);
         }
-        for problem in self.problems.iter().filter(|problem| !problems.contains(problem)) {
+        let lasts = |old: &&Problem| problems.iter().any(|problem| problem.code == old.code);
+        for problem in self.problems.iter().filter(|problem| !lasts(problem)) {
             info!("resolved: {}", problem.code);
         }
         self.problems = problems.to_vec();
-    }
-
-    fn batch(&mut self, span: &Span, host_readings: Readings, mut survey: Survey) -> Batch {
-        let (mut devices, mut samples) = (Vec::new(), Vec::new());
-        let mut workloads: Vec<Workload> = Vec::new();
-        for gpu in survey.gpus {
-            let mut holders = Vec::new();
-            for (pid, readings) in gpu.processes.into_iter().take(limits::HOLDERS) {
-                let workload = self.processes.workload(&self.sampling.host.id, pid);
-                let metrics = readings.rounded();
-                holders.push(Holder { workload: workload.id.clone(), share: None, metrics });
-                if workloads.iter().all(|known| known.id != workload.id) {
-                    workloads.push(workload);
-                }
-            }
-            samples.push(DeviceSample {
-                uuid: gpu.device.uuid.clone(),
-                holders,
-                metrics: gpu.measured.readings.rounded(),
-                estimated: gpu.measured.estimated.iter().map(|m| m.name().to_owned()).collect(),
-                ..DeviceSample::default()
-            });
-            devices.push(gpu.device);
-        }
-        survey.problems.truncate(limits::PROBLEMS);
-        Batch {
-            host: Host {
-                driver_version: survey.driver_version,
-                problems: survey.problems,
-                cpu_count: self.host.cpu_count(),
-                ..self.sampling.host.clone()
-            },
-            devices,
-            workloads,
-            samples: vec![Sample {
-                time: span.end,
-                interval_seconds: span.seconds,
-                metrics: host_readings.rounded(),
-                devices: samples,
-            }],
-        }
     }
 }

@@ -3,19 +3,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use gpuherd_protocol::Batch;
+use anyhow::{Context, Result, ensure};
+use gpuherd_protocol::{Batch, Cause, Problem};
 use tracing::warn;
 
 /// The suffix names the format, so that a later one can sit beside it.
 const WAITING: &str = "json.zst";
 const REFUSED: &str = "refused";
+const LOCK: &str = "lock";
 /// Files take whole blocks, and the limit is on disk used.
 const BLOCK_BYTES: u64 = 4_096;
 /// An hour at 10 s, kept in memory while the disk refuses writes.
@@ -28,7 +29,7 @@ pub struct Spool {
     max_bytes: u64,
     index: Mutex<Index>,
     added: Condvar,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 #[derive(Default)]
@@ -40,6 +41,8 @@ struct Index {
     disk_bytes: u64,
     next_number: u64,
     overflowing: bool,
+    /// Of the last write, if it failed.
+    write_error: Option<String>,
 }
 
 struct Entry {
@@ -56,17 +59,58 @@ pub struct Parcel {
 impl Spool {
     pub fn open(dir: &Path, max_bytes: u64) -> Result<Self> {
         let unusable = || format!("cannot use {} as the spool; pass --spool-dir", dir.display());
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(unusable)?;
-        let lock = File::create(dir.join("lock")).with_context(unusable)?;
-        lock.try_lock().ok().with_context(|| {
-            format!("another agent is using {}; stop it, or pass --spool-dir", dir.display())
-        })?;
-        let index = Mutex::new(Index::scan(dir).with_context(unusable)?);
+        let lock = match create_in(dir, LOCK) {
+            // The samples go on from memory, and say so.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+            {
+                None
+            }
+            created => Some(created.with_context(unusable)?),
+        };
+        ensure!(
+            lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()),
+            "another agent is using {}; stop it, or pass --spool-dir",
+            dir.display()
+        );
+        let index =
+            if dir.exists() { Index::scan(dir).with_context(unusable)? } else { Index::default() };
+        let index = Mutex::new(index);
         Ok(Self { dir: dir.to_owned(), max_bytes, index, added: Condvar::new(), _lock: lock })
     }
 
     pub fn waiting(&self) -> usize {
         self.index().waiting.len()
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let (mut index, dir) = (self.index(), self.dir.display());
+        // Somebody may have deleted them, as the advice below says to.
+        while let Some((&number, &bytes)) = index.refused.first_key_value()
+            && !self.path(number, REFUSED).exists()
+        {
+            index.refused.remove(&number);
+            index.disk_bytes -= bytes;
+        }
+        let failing = index.write_error.as_ref().map(|error| {
+            Cause::DiskFailing.problem(format!(
+                "cannot write to {dir} ({error}), so only the last {UNWRITTEN_SAMPLES} samples would \
+                 outlast an outage, in memory; free some space, or pass --spool-dir"
+            ))
+        });
+        let full = index.overflowing.then(|| {
+            Cause::SpoolFull.problem(
+                "the spool is full and drops its oldest samples; let the agent reach the server, or \
+                 raise --spool-max-mib",
+            )
+        });
+        let damaged = (!index.refused.is_empty()).then(|| {
+            Cause::SpoolDamaged.problem(format!(
+                "some samples were torn on disk or refused by the server, as the agent's log says; \
+                 once that is put right, delete {dir}/*.{REFUSED}"
+            ))
+        });
+        [failing, full, damaged].into_iter().flatten().collect()
     }
 
     pub fn add(&self, batch: &Batch) -> Result<()> {
@@ -76,10 +120,8 @@ impl Spool {
         index.next_number += 1;
         let mut disk_bytes = (packed.len() as u64).next_multiple_of(BLOCK_BYTES);
         self.make_room(&mut index, disk_bytes);
-        if let Err(error) = self.write(number, &packed) {
-            if index.unwritten.is_empty() {
-                warn!("cannot write to {}: {error}; samples wait in memory", self.dir.display());
-            }
+        index.write_error = self.write(number, &packed).err().map(|error| error.to_string());
+        if index.write_error.is_some() {
             if index.unwritten.len() >= UNWRITTEN_SAMPLES
                 && let Some((oldest, _)) = index.unwritten.pop_first()
             {
@@ -161,7 +203,7 @@ impl Spool {
 
     fn write(&self, number: u64, packed: &[u8]) -> io::Result<()> {
         let partial = self.dir.join("partial");
-        let mut file = File::create(&partial)?;
+        let mut file = File::create(&partial).or_else(|_| create_in(&self.dir, "partial"))?;
         file.write_all(packed)?;
         file.sync_data()?;
         fs::rename(partial, self.path(number, WAITING))?;
@@ -182,9 +224,7 @@ impl Spool {
                 index.disk_bytes -= disk_bytes;
                 remove(&self.path(number, REFUSED));
             } else if let Some(&oldest) = index.waiting.keys().next() {
-                if !std::mem::replace(&mut index.overflowing, true) {
-                    warn!("the spool is full and drops its oldest samples; see --spool-max-mib");
-                }
+                index.overflowing = true;
                 self.delete(index, oldest);
             } else {
                 break;
@@ -239,6 +279,21 @@ impl Index {
         let due = move |entry: &Entry| entry.not_before.is_none_or(|time| time <= now);
         self.waiting.iter().rev().filter(move |(_, entry)| due(entry)).map(|(&number, _)| number)
     }
+}
+
+fn create_in(dir: &Path, name: &str) -> io::Result<File> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    File::create(dir.join(name))
+}
+
+/// For the commands that speak to a running agent.
+pub fn check_in_use(dir: &Path) -> Result<()> {
+    ensure!(
+        File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err()),
+        "no agent is running on {}; run this as the agent's user, with its --spool-dir",
+        dir.display()
+    );
+    Ok(())
 }
 
 /// A file that stays is sent again after a restart, and the server ignores the copy.

@@ -28,7 +28,7 @@ impl Trust {
         }
     }
 
-    pub(crate) fn apply(&self, builder: ClientBuilder, server: &Url) -> Result<ClientBuilder> {
+    pub fn apply(&self, builder: ClientBuilder, server: &Url) -> Result<ClientBuilder> {
         #[expect(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but builds with cc alone"

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Readings;
+use crate::{Problem, Readings};
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -36,8 +36,12 @@ pub struct Host {
     pub agent_version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_version: Option<String>,
+    /// Faults that leave GPU time unreported.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
+    /// Faults of the installation that cost detail, such as who holds a GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<Problem>,
     /// Autoscaled or spot, so that it may vanish for good.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ephemeral: bool,
@@ -47,16 +51,6 @@ pub struct Host {
     /// The scheduler that owns its GPUs, such as `kubernetes` or `slurm`. It then joins no pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<String>,
-}
-
-/// Something that keeps the agent from seeing all of its host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = HostProblem))]
-pub struct Problem {
-    /// For programs, such as `no_driver`.
-    pub code: String,
-    /// For people: the cause and the fix.
-    pub message: String,
 }
 
 /// A physical GPU.
@@ -76,6 +70,42 @@ pub struct Device {
     /// Equal for a host's GPUs that NVLink joins.
     #[serde(default, deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
     pub nvlink_group: Option<u16>,
+    #[serde(default, skip_serializing_if = "Wiring::is_unknown")]
+    pub wiring: Wiring,
+    /// It uses the host's memory, and has none of its own to report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unified_memory: bool,
+    /// What the driver asks for after a fault: `reset_gpu`, `reboot_host`, `drain_p2p`,
+    /// `drain_and_reset` or `other`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery_action: Option<String>,
+}
+
+/// How a GPU is attached to its host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Wiring {
+    /// Such as `0000:9b:00.0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci_address: Option<String>,
+    /// The N of `/dev/nvidiaN`, which need not be its index.
+    #[serde(deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub minor: Option<u16>,
+    /// Equal for a host's GPUs that reach each other through PCIe switches alone.
+    #[serde(deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub pcie_group: Option<u16>,
+    /// The most lanes that the card and its slot can use together.
+    #[serde(deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub pcie_max_lanes: Option<u16>,
+    #[serde(deserialize_with = "optional_whole", skip_serializing_if = "Option::is_none")]
+    pub numa_node: Option<u16>,
+}
+
+impl Wiring {
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Something that can hold a GPU.
@@ -107,6 +137,21 @@ pub struct Sample {
     #[serde(default, skip_serializing_if = "Readings::is_empty")]
     pub metrics: Readings,
     pub devices: Vec<DeviceSample>,
+    /// GPUs that gave no reading. Their time is in no state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread: Vec<Unread>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Unread {
+    /// One of the batch's `devices`.
+    pub uuid: String,
+    /// The GPU is gone from a driver that works. Otherwise the host's `problems` give the reason.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub xids: Vec<Xid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -90,6 +90,10 @@ const JOULES: Measure = Measure { unit: "J", max: 3e6, precision: 1.0 };
 const CELSIUS: Measure = Measure { unit: "°C", max: 150.0, precision: 0.1 };
 const MEGAHERTZ: Measure = Measure { unit: "MHz", max: 10_000.0, precision: 1.0 };
 const THROUGHPUT: Measure = Measure { unit: "B/s", max: 1e13, precision: 1e4 };
+const PAGES: Measure = Measure { unit: "pages", max: 1e6, precision: 1.0 };
+const ROWS: Measure = Measure { unit: "rows", max: 1e6, precision: 1.0 };
+const FLAG: Measure = Measure { unit: "flag", max: 1.0, precision: 1.0 };
+const LANES: Measure = Measure { unit: "lanes", max: 64.0, precision: 1.0 };
 // Below 2,147,483,632, where DCGM's markers for a blank value begin.
 const ERRORS: Measure = Measure { unit: "errors", max: 2e9, precision: 1.0 };
 
@@ -127,11 +131,11 @@ catalogue! {
     16 SmClock "sm_clock_megahertz" "SM clock" MEGAHERTZ Card Mean
         "Clock rate of the streaming multiprocessors.";
     17 ThrottledByPower "throttled_power_percent" "Throttled by power" PERCENT Card Mean
-        "Share of readings in which the power cap held the clocks down. Routine at full load.";
+        "Share of the time in which the power cap held the clocks down. Routine at full load.";
     18 ThrottledByHeat "throttled_thermal_percent" "Throttled by heat" PERCENT Card Mean
-        "Share of readings in which heat held the clocks down.";
+        "Share of the time in which heat held the clocks down.";
     19 ThrottledByHardware "throttled_hardware_percent" "Throttled by hardware" PERCENT Card Mean
-        "Share of readings with a hardware slowdown or the power brake on.";
+        "Share of the time with a hardware slowdown or the power brake on.";
     20 ThrottledBySettings "throttled_settings_percent" "Throttled by settings" PERCENT Card Mean
         "Share of readings in which application clocks, sync boost or the display set the clocks.";
     21 PcieRx "pcie_rx_bytes_per_second" "PCIe RX" THROUGHPUT Card Mean
@@ -168,6 +172,20 @@ catalogue! {
         "GPU memory that a holder used on one GPU. A sharer that reports none of its own has none.";
     37 WorkloadPeakMemory "workload_peak_memory_bytes" "Peak memory" GPU_BYTES Holder Max
         "The most GPU memory that a holder used on any one GPU.";
+    38 RetiredPages "retired_pages" "Retired pages" PAGES Card Max
+        "Memory pages taken out of use after errors, over the card's life. Before Ampere.";
+    39 RemappedRows "remapped_rows" "Remapped rows" ROWS Card Max
+        "Memory rows replaced by spares after errors, over the card's life. From Ampere on.";
+    40 RepairPending "memory_repair_pending" "Memory repair pending" FLAG Card Max
+        "1 while a page or a row waits for a reset to be taken out of use.";
+    41 RepairFailed "memory_repair_failed" "Memory repair failed" FLAG Card Max
+        "1 once a row could not be remapped, which calls for a new card.";
+    42 NvlinkErrors "nvlink_errors" "NVLink errors" ERRORS Card Sum
+        "Checksum errors, replays and recoveries on all NVLinks in the interval.";
+    43 PcieReplays "pcie_replays" "PCIe replays" ERRORS Card Sum
+        "PCIe packets that had to be sent again in the interval.";
+    44 PcieLanes "pcie_lanes" "PCIe link width" LANES Card Mean
+        "PCIe lanes in use. Fewer than the slot has means a bad link, unless the card is asleep.";
 }
 
 impl Metric {

@@ -3,12 +3,16 @@
 
 mod batch;
 mod catalogue;
+mod cause;
+pub mod checks;
 pub mod limits;
 mod readings;
 pub mod scheduling;
 
 pub use batch::{
-    Batch, Device, DeviceSample, Holder, Host, Problem, Receipt, Sample, Slice, Tags, Workload, Xid,
+    Batch, Device, DeviceSample, Holder, Host, Receipt, Sample, Slice, Tags, Unread, Wiring,
+    Workload, Xid,
 };
 pub use catalogue::{Aggregation, Metric, Scope, Spec};
+pub use cause::{Cause, Problem};
 pub use readings::Readings;

@@ -18,9 +18,17 @@ pub const SLICES: usize = 32;
 pub const XIDS: usize = 64;
 /// For each host or workload.
 pub const TAGS: usize = 64;
+/// Also for advice.
 pub const PROBLEMS: usize = 32;
 /// Any id, name, tag key or tag value. Kubernetes label keys reach 317 bytes.
 pub const TEXT_BYTES: usize = 512;
 pub const INTERVAL_SECONDS: RangeInclusive<u32> = 1..=300;
 /// How far a host's clock may run ahead of the server's.
 pub const AHEAD_SECONDS: i64 = 600;
+
+/// Text from the outside world, made into what the server accepts.
+pub fn fitted(text: &str) -> String {
+    let mut text = text.replace('\0', " ");
+    text.truncate(text.floor_char_boundary(TEXT_BYTES));
+    text
+}

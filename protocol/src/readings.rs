@@ -23,6 +23,10 @@ impl Readings {
         }
     }
 
+    pub fn retain(&mut self, keep: impl Fn(Metric) -> bool) {
+        self.0.retain(|&(metric, _)| keep(metric));
+    }
+
     /// Drops digits that the server would not keep. Values out of range stay, to be counted there.
     #[must_use]
     pub fn rounded(mut self) -> Self {

@@ -16,6 +16,7 @@ pub mod error;
 pub mod fleet;
 mod gate;
 pub mod ingest;
+mod installation;
 mod json;
 pub mod ownership;
 mod parameters;

@@ -52,6 +52,7 @@ pub fn batch(host: u64, spans: impl IntoIterator<Item = (i64, u32)>) -> Batch {
             model.sample(&device.uuid, holders, load, interval_seconds, &mut noise)
         });
         samples.push(Sample {
+            unread: Vec::new(),
             time: from_unix(time),
             interval_seconds,
             metrics,

@@ -1,5 +1,6 @@
 //! `make bench`: generated loads against the release build. `docs/performance.md` has the method.
 
+mod agent;
 mod allocations;
 mod fleet;
 mod history;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// Measures ingest, memory, queries and scheduling, and fails if a target is missed.
+/// Measures the agent, ingest, memory, queries and scheduling, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {
     /// Run only this part
@@ -32,6 +33,7 @@ struct Flags {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
+    Agent,
     Planner,
     Allocations,
     Telemetry,
@@ -71,6 +73,9 @@ fn main() -> Result<ExitCode> {
     let (flags, mut report) = (Flags::parse(), Report::default());
     let runs = |part| flags.only.is_none_or(|only| only == part);
     usage::allow_many_connections()?;
+    if runs(Part::Agent) {
+        agent::measure(&mut report)?;
+    }
     if runs(Part::Planner) {
         planner::measure(&mut report);
     }

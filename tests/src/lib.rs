@@ -3,8 +3,10 @@
 mod agent;
 mod browser;
 mod http;
+mod kube_api;
 mod programs;
 mod server;
+mod slurm;
 mod visitor;
 
 use std::fmt::Debug;
@@ -13,8 +15,10 @@ use std::time::{Duration, Instant};
 pub use self::agent::Agent;
 pub use self::browser::{Browser, key};
 pub use self::http::{Api, Reply, install_crypto};
+pub use self::kube_api::KubeApi;
 pub use self::programs::{Program, Running, repository};
 pub use self::server::{ADMIN_TOKEN, Server};
+pub use self::slurm::Slurm;
 pub use self::visitor::{EMAIL, PASSWORD, Visitor};
 
 /// Generous, since it is reached only when a test fails.

@@ -60,8 +60,20 @@ impl Program {
     }
 }
 
-pub(crate) fn test_nvml_library() -> PathBuf {
-    BUILT.join(format!("{}gpuherd_test_nvml{}", consts::DLL_PREFIX, consts::DLL_SUFFIX))
+pub(crate) fn test_library(name: &str) -> PathBuf {
+    BUILT.join(format!("{}gpuherd_test_{name}{}", consts::DLL_PREFIX, consts::DLL_SUFFIX))
+}
+
+/// With Debian's folder for daemons, and the one that `scripts/install-tools` puts Kubernetes in.
+pub(crate) fn search_path() -> String {
+    let kubernetes = BUILT.with_file_name("kubernetes/bin");
+    format!("{}:/usr/sbin:{}", env::var("PATH").unwrap_or_default(), kubernetes.display())
+}
+
+/// For programs that cannot pick their own.
+pub(crate) fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
+    listener.local_addr().expect("an address").port()
 }
 
 /// A process that is stopped when this is dropped. Its output is shown if the test fails.
@@ -98,6 +110,17 @@ impl Running {
             line.map(|(rest, _)| rest.to_owned())
         };
         eventually(look, Option::is_some).unwrap_or_default()
+    }
+
+    /// The ids of the processes that it has started, and that have not been waited for.
+    pub fn children(&self) -> Vec<u32> {
+        let parent = format!("PPid:\t{}\n", self.id());
+        let all = fs::read_dir("/proc").expect("/proc").flatten();
+        let own = all.filter(|entry| {
+            fs::read_to_string(entry.path().join("status"))
+                .is_ok_and(|status| status.contains(&parent))
+        });
+        own.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
     pub fn is_alive(&mut self) -> bool {

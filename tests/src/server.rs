@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
 use crate::{Api, Program, Running};
@@ -64,6 +65,15 @@ impl Server {
     pub fn postgres_id(&self) -> Option<i32> {
         let text = fs::read_to_string(self.data_dir().join("postgres/data/postmaster.pid")).ok()?;
         text.lines().next()?.parse().ok()
+    }
+
+    /// One text column, from its own Postgres.
+    pub fn select(&self, sql: &'static str) -> Vec<String> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.expect("a runtime").block_on(async {
+            let db = PgConnection::connect(&Self::database_url_in(self.data_dir())).await;
+            sqlx::query_scalar(sql).fetch_all(&mut db.expect("Postgres runs")).await.expect("rows")
+        })
     }
 
     pub fn new_agent_token(&self) -> String {

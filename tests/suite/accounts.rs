@@ -4,7 +4,7 @@ use gpuherd_tests::{ADMIN_TOKEN, EMAIL, PASSWORD, Server, Visitor};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::fixtures::{INGEST, idle_batch, past_hour, select};
+use crate::fixtures::{INGEST, idle_batch, past_hour};
 
 const PAGES: [&str; 15] = [
     "/",
@@ -39,7 +39,7 @@ fn the_setup_link_works_once_and_then_only_the_password_does() {
     assert!(["__Host-", "HttpOnly", "Secure", "SameSite=Lax"].iter().all(|w| cookie.contains(w)));
     assert_eq!(visitor.open("/").status, 200);
     assert_eq!(Visitor::of(&server).set_up(&key, PASSWORD).status, 403);
-    assert!(select(&server, "SELECT password_hash FROM users")[0].starts_with("$argon2id$"));
+    assert!(server.select("SELECT password_hash FROM users")[0].starts_with("$argon2id$"));
 
     let old_cookie = visitor.cookie.clone();
     visitor.submit("/sign-out", &[]);
@@ -66,8 +66,7 @@ fn tokens_are_stored_as_hashes_and_stay_revoked() {
     let made =
         server.api.post("/api/v1/tokens", &json!({"name": "rack 1", "kind": "agent"})).json();
     let secret = made["secret"].as_str().unwrap();
-    let stored =
-        select(&server, "SELECT tokens::text || encode(secret_hash, 'escape') FROM tokens");
+    let stored = server.select("SELECT tokens::text || encode(secret_hash, 'escape') FROM tokens");
     let listed = server.api.get("/api/v1/tokens");
     for text in [&stored.concat(), &listed.text] {
         assert!(text.contains("rack 1") && !text.contains(secret) && !text.contains(ADMIN_TOKEN));

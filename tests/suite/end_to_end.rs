@@ -4,7 +4,7 @@ use gpuherd_tests::{Agent, Server, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::fixtures::{H100, assert_figures, funnel_with, number, select};
+use crate::fixtures::{H100, assert_figures, funnel_with, number};
 
 #[test]
 fn the_funnel_and_the_cost_are_right_and_an_outage_loses_nothing() {
@@ -25,7 +25,7 @@ fn the_funnel_and_the_cost_are_right_and_an_outage_loses_nothing() {
     let first = eventually(|| agent.spooled(), |spooled| !spooled.is_empty()).remove(0);
     let began = first.samples[0].time.timestamp() - i64::from(first.samples[0].interval_seconds);
     server.start_again();
-    let stored = |server: &Server| select(server, "SELECT time::text FROM samples").len();
+    let stored = |server: &Server| server.select("SELECT time::text FROM samples").len();
     eventually(|| stored(&server), |&samples| samples >= 3);
 
     // Midway it is killed, with no chance to tidy up, while the agent goes on.

@@ -5,7 +5,7 @@ use gpuherd_tests::{ADMIN_TOKEN, Agent, Program, Server, eventually};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::fixtures::{INGEST, funnel_with, hour_from, idle_batch, past_hour, select};
+use crate::fixtures::{INGEST, funnel_with, hour_from, idle_batch, past_hour};
 
 fn kill_postgres(server: &Server) {
     kill(Pid::from_raw(server.postgres_id().unwrap()), Signal::SIGKILL).unwrap();
@@ -16,7 +16,7 @@ fn what_was_acknowledged_survives_killing_everything() {
     let mut server = Server::start(&["serve"]);
     let durability = "SELECT setting FROM pg_settings
                       WHERE name IN ('fsync', 'synchronous_commit', 'full_page_writes')";
-    assert_eq!(select(&server, durability), ["on"; 3]);
+    assert_eq!(server.select(durability), ["on"; 3]);
     server.api.post(INGEST, &idle_batch("a", &hour_from(past_hour()))).json();
     kill_postgres(&server);
     server.process.stop(Signal::SIGKILL);

@@ -8,9 +8,8 @@ use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::{Clock, from_unix, rfc3339};
 use gpuherd::database::{self, EmbeddedPostgres};
 use gpuherd::telemetry::{HOUR, Retention, Store};
-use gpuherd_tests::{Api, Server, eventually};
+use gpuherd_tests::{Api, eventually};
 use serde_json::{Value, json};
-use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
 pub const H100: &str = "NVIDIA H100 80GB HBM3";
@@ -73,15 +72,6 @@ pub fn funnel_with(api: &Api, query: &str, gpu_hours: f64) -> Value {
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
-}
-
-/// One text column, from the server's own Postgres.
-pub fn select(server: &Server, sql: &'static str) -> Vec<String> {
-    block_on(async {
-        let url = Server::database_url_in(server.data_dir());
-        let mut db = PgConnection::connect(&url).await.unwrap();
-        sqlx::query_scalar(sql).fetch_all(&mut db).await.unwrap()
-    })
 }
 
 /// The server's store in this process, on a real Postgres and a clock that the test sets.

@@ -1,19 +1,22 @@
 //! One HTTP request, and what its answer means for the batch.
 
 use std::io::Read;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use gpuherd_client::Connection;
-use gpuherd_protocol::{Batch, Receipt};
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use gpuherd_protocol::{Batch, Cause, Problem, Receipt};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, DATE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 
 use crate::spool;
 
 /// Receipts and problem documents are a few hundred bytes.
 const REPLY_BYTES: u64 = 16 << 10;
+/// Well beyond what a slow answer, and a `Date` in whole seconds, can account for.
+const SKEW_SECONDS: i64 = 30;
 
 pub enum Outcome {
     Delivered(Receipt),
@@ -32,6 +35,7 @@ pub struct Client {
     http: reqwest::blocking::Client,
     url: Url,
     token: String,
+    seconds_ahead: Mutex<Option<i64>>,
 }
 
 impl Client {
@@ -44,7 +48,31 @@ impl Client {
                 .context("cannot set up HTTPS")?,
             url: connection.url("ingest"),
             token: connection.token.clone(),
+            seconds_ahead: Mutex::default(),
         })
+    }
+
+    /// Of this host's clock over the server's, once the server has answered.
+    pub fn seconds_ahead(&self) -> Option<i64> {
+        *self.seconds_ahead.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn clock_problem(&self) -> Option<Problem> {
+        let seconds = self.seconds_ahead().filter(|seconds| seconds.abs() > SKEW_SECONDS)?;
+        Some(Cause::ClockSkew.problem(format!(
+            "the clock is about {} s {} the server's, so samples land at the wrong time, and from 10 \
+             minutes ahead are refused; run an NTP client, such as chrony, on both",
+            seconds.abs(),
+            if seconds > 0 { "ahead of" } else { "behind" }
+        )))
+    }
+
+    fn compare_clocks(&self, date: &str) {
+        let Ok(there) = DateTime::parse_from_rfc2822(date) else { return };
+        let ahead = Utc::now().timestamp() - there.timestamp();
+        let mut known = self.seconds_ahead.lock().unwrap_or_else(PoisonError::into_inner);
+        // Small changes are ignored, so that the message stays the same.
+        *known = known.filter(|known| (known - ahead).abs() < SKEW_SECONDS / 3).or(Some(ahead));
     }
 
     pub fn send(&self, batch: &Batch) -> Outcome {
@@ -61,6 +89,9 @@ impl Client {
             .body(spool::pack(batch)?)
             .send()?;
         let status = response.status();
+        if let Some(date) = response.headers().get(DATE).and_then(|date| date.to_str().ok()) {
+            self.compare_clocks(date);
+        }
         let retry_after = (response.headers().get(RETRY_AFTER))
             .and_then(|value| parse_retry_after(value.to_str().ok()?, Utc::now()));
         let mut body = Vec::new();

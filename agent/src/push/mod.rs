@@ -8,8 +8,7 @@ use std::time::Duration;
 use gpuherd_protocol::Batch;
 use tracing::{error, info, warn};
 
-pub use self::client::Client;
-use self::client::Outcome;
+pub use self::client::{Client, Outcome};
 use crate::spool::Spool;
 
 /// Small enough that one push of backlog holds up a live sample for well under an interval.

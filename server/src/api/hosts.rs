@@ -10,6 +10,7 @@ use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
 use crate::app::App;
 use crate::fleet;
+use crate::installation::{self, Recommendation};
 use crate::telemetry::hosts::{self, HostChange, HostStatus, Which};
 use crate::telemetry::xids::{self, LoggedXid};
 
@@ -77,4 +78,23 @@ pub async fn list_xids(State(app): State<App>, asked: Asked) -> Result<Json<XidL
     let xids =
         xids::list(&app.store, asked.organisation, window, (&filter.hosts, &filter.devices), limit);
     Ok(Json(XidList { xids: xids.await? }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct InstallationList {
+    recommendations: Vec<Recommendation>,
+}
+
+/// What is wrong with the agents' installations, by cause, with the hosts affected.
+#[utoipa::path(get, path = "/api/v1/installation", tag = "hosts",
+    params(("limit" = Option<u32>, Query, description = "Hosts to list for each cause: 100 by default, and never over 1,000")),
+    responses((status = 200, description = "The gravest first", body = InstallationList)))]
+pub async fn list_installation(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<InstallationList>, Problem> {
+    let limit = selection::limit(&asked.only(&["limit"])?)?;
+    let recommendations =
+        installation::recommendations(&app.store, asked.organisation, limit).await?;
+    Ok(Json(InstallationList { recommendations }))
 }

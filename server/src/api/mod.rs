@@ -65,6 +65,7 @@ pub fn router() -> Router<App> {
         .routes(routes!(hosts::list_hosts))
         .routes(routes!(hosts::get_host, hosts::change_host))
         .routes(routes!(hosts::list_xids))
+        .routes(routes!(hosts::list_installation))
         .routes(routes!(team_rules::list_rules, team_rules::create_rule))
         .routes(routes!(team_rules::preview_rule))
         .routes(routes!(team_rules::delete_rule))

@@ -1,6 +1,6 @@
 //! Plausible readings for a simulated GPU under a given load.
 
-use gpuherd_protocol::{Device, DeviceSample, Holder, Metric, Readings};
+use gpuherd_protocol::{Device, DeviceSample, Holder, Metric, Readings, Wiring};
 
 const MIB: u64 = 1 << 20;
 
@@ -67,7 +67,15 @@ impl Model {
             model: self.name.to_owned(),
             memory_total_bytes: Some(self.memory_mib * MIB),
             core_count: Some(self.core_count),
-            nvlink_group: None,
+            nvlink_group: self.nvlink_bytes_per_second.map(|_| 0),
+            wiring: Wiring {
+                pci_address: Some(format!("0000:{:02x}:00.0", 0x18 + 0x12 * index)),
+                minor: Some(index),
+                pcie_group: Some(index / 2 * 2),
+                pcie_max_lanes: Some(16),
+                numa_node: Some(index / 4),
+            },
+            ..Device::default()
         }
     }
 
@@ -114,7 +122,13 @@ impl Model {
             (Metric::EccUncorrected, 0.0),
             (Metric::EccCorrectedLifetime, 0.0),
             (Metric::EccUncorrectedLifetime, 0.0),
+            (Metric::RemappedRows, 0.0),
+            (Metric::RepairPending, 0.0),
+            (Metric::RepairFailed, 0.0),
+            (Metric::PcieReplays, 0.0),
+            (Metric::PcieLanes, 16.0),
         ]);
+        metrics.set(Metric::NvlinkErrors, self.nvlink_bytes_per_second.map(|_| 0.0));
         for direction in [Metric::NvlinkRx, Metric::NvlinkTx] {
             metrics.set(direction, self.nvlink_bytes_per_second.map(|top| about(top * work * 0.2)));
         }

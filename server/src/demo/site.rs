@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Metric, Sample, Tags, Workload, Xid};
+use gpuherd_protocol::{
+    Batch, Cause, DeviceSample, Holder, Host, Metric, Sample, Tags, Workload, Xid,
+};
 
 use super::hardware::{self, A100, H100, L40S, Load, Model};
 use super::jobs::{Habit, Job, load_of_allocation, mix};
@@ -173,6 +175,7 @@ impl SimulatedHost {
         // The Slurm cluster is shared, so its jobs get their teams from the rules.
         let owned = self.cluster.workload_kind != SLURM_JOB && !self.is_scheduled();
         let own = [("rack", &*rack)].into_iter().chain(owned.then_some(("team", self.team)));
+        let is_neglected = self.habit == Habit::Notebooks;
         let host = Host {
             id: self.id(),
             managed_by: match self.cluster.workload_kind {
@@ -182,7 +185,12 @@ impl SimulatedHost {
             },
             name: self.name.clone(),
             tags: tags(self.cluster.tags.into_iter().chain(own)),
-            driver_version: Some("580.95.05".into()),
+            driver_version: Some(if is_neglected { "525.147.05" } else { "580.95.05" }.into()),
+            advice: Vec::from_iter(is_neglected.then(|| {
+                Cause::KernelLogUnreadable.problem(
+                    "cannot read /dev/kmsg (simulated), so Xids have no text; run the agent as root",
+                )
+            })),
             agent_version: Some(env!("CARGO_PKG_VERSION").into()),
             ..Host::default()
         };
@@ -246,7 +254,7 @@ impl SimulatedHost {
         }
         let cpu = if self.habit == Habit::Starved { 0.99 } else { 0.02 + 0.35 * busy };
         let metrics = hardware::host_readings(cpu, &mut rng);
-        Sample { time: from_unix(time), interval_seconds, metrics, devices }
+        Sample { time: from_unix(time), interval_seconds, metrics, devices, unread: Vec::new() }
     }
 
     fn workload(&self, job: &Job, number: u64) -> Workload {
@@ -274,6 +282,8 @@ impl SimulatedHost {
 
 /// A contained memory error every five hours.
 fn add_faults(sample: &mut DeviceSample, time: i64, interval_seconds: u32) {
+    sample.metrics.set(Metric::RemappedRows, 3.0);
+    sample.metrics.set(Metric::RepairPending, 1.0);
     let last = time - time % (5 * HOUR);
     if last > time - i64::from(interval_seconds) {
         sample.xids.push(Xid {

@@ -10,10 +10,10 @@ use crate::telemetry::inventory::{Condition, Gpu, Inventory};
 
 const KIND: &str = "allocation";
 
-/// Of the newest sample that has GPUs. Call it before [`stamp`].
+/// Of the newest sample that has GPUs, or has lost them. Call it before [`stamp`].
 pub fn inventory(batch: &Batch, bookings: &[Booking]) -> Option<Inventory> {
-    let with_gpus = batch.samples.iter().filter(|sample| !sample.devices.is_empty());
-    let sample = with_gpus.max_by_key(|sample| sample.time)?;
+    let knows = |own: &&Sample| !own.devices.is_empty() || own.unread.iter().any(|gpu| gpu.lost);
+    let sample = batch.samples.iter().filter(knows).max_by_key(|sample| sample.time)?;
     let end = sample.time.timestamp();
     let start = end - i64::from(sample.interval_seconds);
     // The processes of an allocation that has just ended can still show in the sample around its end.
@@ -24,8 +24,11 @@ pub fn inventory(batch: &Batch, bookings: &[Booking]) -> Option<Inventory> {
     devices.sort_by_key(|device| device.index);
     let gpus = devices.into_iter().map(|device| Gpu {
         uuid: device.uuid.as_str().into(),
+        index: device.index,
         model: device.model.clone(),
         nvlink_group: device.nvlink_group,
+        wiring: device.wiring.clone(),
+        recovery_action: device.recovery_action.clone(),
         condition: match sample.devices.iter().find(|own| own.uuid == device.uuid) {
             None => Condition::Missing,
             Some(own) if !own.slices.is_empty() => Condition::Taken,

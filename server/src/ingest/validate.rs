@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fmt::Arguments;
 
-use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Sample, limits};
+use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Sample, Xid, limits};
 
 use crate::clock::rfc3339;
 use crate::error::{Result, check_tags, check_text, require};
@@ -18,6 +18,14 @@ pub fn batch(batch: &Batch, now: i64) -> Result<()> {
     for (at, device) in batch.devices.iter().enumerate() {
         check_text(format_args!("devices[{at}].uuid"), &device.uuid)?;
         check_text(format_args!("devices[{at}].model"), &device.model)?;
+        let optional = [
+            ("wiring.pci_address", &device.wiring.pci_address),
+            ("recovery_action", &device.recovery_action),
+        ];
+        for (field, text) in optional {
+            text.iter()
+                .try_for_each(|text| check_text(format_args!("devices[{at}].{field}"), text))?;
+        }
         require!(uuids.insert(device.uuid.as_str()), "devices[{at}].uuid: repeats; list it once");
     }
     for (at, workload) in batch.workloads.iter().enumerate() {
@@ -59,10 +67,12 @@ fn host(host: &Host) -> Result<()> {
         }
     }
     host.managed_by.iter().try_for_each(|by| check_text(format_args!("host.managed_by"), by))?;
-    count(format_args!("host.problems"), host.problems.len(), limits::PROBLEMS)?;
-    for (at, problem) in host.problems.iter().enumerate() {
-        check_text(format_args!("host.problems[{at}].code"), &problem.code)?;
-        check_text(format_args!("host.problems[{at}].message"), &problem.message)?;
+    for (field, problems) in [("problems", &host.problems), ("advice", &host.advice)] {
+        count(format_args!("host.{field}"), problems.len(), limits::PROBLEMS)?;
+        for (at, problem) in problems.iter().enumerate() {
+            check_text(format_args!("host.{field}[{at}].code"), &problem.code)?;
+            check_text(format_args!("host.{field}[{at}].message"), &problem.message)?;
+        }
     }
     Ok(())
 }
@@ -75,14 +85,20 @@ fn sample(field: Arguments, sample: &Sample, uuids: &HashSet<&str>, now: i64) ->
     );
     not_ahead(field, sample.time.timestamp(), now)?;
     let mut seen = HashSet::new();
-    for (at, item) in sample.devices.iter().enumerate() {
-        let uuid = item.uuid.as_str();
+    let read =
+        sample.devices.iter().enumerate().map(|(at, own)| ("devices", at, &own.uuid, &own.xids));
+    let unread =
+        sample.unread.iter().enumerate().map(|(at, own)| ("unread", at, &own.uuid, &own.xids));
+    for (list, at, uuid, own_xids) in read.chain(unread) {
         require!(
-            uuids.contains(uuid),
-            "{field}.devices[{at}].uuid: is not among the batch's devices; add it there"
+            uuids.contains(uuid.as_str()),
+            "{field}.{list}[{at}].uuid: is not among the batch's devices; add it there"
         );
-        require!(seen.insert(uuid), "{field}.devices[{at}].uuid: repeats; report it once");
-        device(format_args!("{field}.devices[{at}]"), item, now)?;
+        require!(seen.insert(uuid), "{field}.{list}[{at}].uuid: repeats; report it once");
+        xids(format_args!("{field}.{list}[{at}]"), own_xids, now)?;
+    }
+    for (at, item) in sample.devices.iter().enumerate() {
+        device(format_args!("{field}.devices[{at}]"), item)?;
     }
     Ok(())
 }
@@ -97,15 +113,19 @@ fn not_ahead(field: Arguments, time: i64, now: i64) -> Result<()> {
     Ok(())
 }
 
-fn device(field: Arguments, device: &DeviceSample, now: i64) -> Result<()> {
-    holder_list(field, &device.holders)?;
-    count(format_args!("{field}.xids"), device.xids.len(), limits::XIDS)?;
-    for (at, xid) in device.xids.iter().enumerate() {
+fn xids(field: Arguments, xids: &[Xid], now: i64) -> Result<()> {
+    count(format_args!("{field}.xids"), xids.len(), limits::XIDS)?;
+    for (at, xid) in xids.iter().enumerate() {
         not_ahead(format_args!("{field}.xids[{at}]"), xid.time.timestamp(), now)?;
         if !xid.message.is_empty() {
             check_text(format_args!("{field}.xids[{at}].message"), &xid.message)?;
         }
     }
+    Ok(())
+}
+
+fn device(field: Arguments, device: &DeviceSample) -> Result<()> {
+    holder_list(field, &device.holders)?;
     count(format_args!("{field}.slices"), device.slices.len(), limits::SLICES)?;
     for (at, slice) in device.slices.iter().enumerate() {
         require!(

@@ -1,11 +1,14 @@
 //! The latest state of each host, and when it was silent.
 
 use chrono::{DateTime, Utc};
+use futures_util::{Stream, TryStreamExt};
 use gpuherd_protocol::Host;
 use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
 use utoipa::ToSchema;
 
-use super::{HostPlace, Store, Window};
+use super::inventory::Gpu;
+use super::{DAY, HostPlace, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::error::{Error, Result};
 
@@ -61,6 +64,9 @@ pub struct HostStatus {
     pub last_sample_at: DateTime<Utc>,
     /// GPUs in the newest sample that had any.
     pub device_count: i32,
+    /// As it last listed them, with those that are lost.
+    #[sqlx(json)]
+    pub devices: Vec<Gpu>,
     #[serde(skip)]
     pub number: i64,
 }
@@ -111,7 +117,8 @@ pub async fn list(
     let query = sqlx::query_as(
         "SELECT id AS number, description, presence, kind.life,
                 to_timestamp(last_sample_time) AS last_sample_at,
-                cardinality(device_ids) AS device_count
+                cardinality(device_ids) AS device_count,
+                coalesce(inventory -> 'gpus', '[]') AS devices
          FROM hosts,
               coalesce(hosts.life, CASE WHEN description ? 'ephemeral' THEN 'ephemeral'
                                         ELSE 'permanent' END) AS kind (life),
@@ -157,6 +164,40 @@ pub async fn page(
 pub async fn get(store: &Store, organisation: OrganisationId, id: &str) -> Result<HostStatus> {
     let missing = || Error::NotFound(format!("host: none has the id {id:?}; search for its name"));
     list(store, organisation, Which::Id(id), 0, 1).await?.pop().ok_or_else(missing)
+}
+
+/// The host that last listed this GPU, if one still does.
+pub async fn with_gpu(
+    store: &Store,
+    organisation: OrganisationId,
+    uuid: &str,
+) -> Result<Option<HostStatus>> {
+    let query = sqlx::query_scalar(
+        "SELECT key FROM hosts
+         WHERE id IN (SELECT host_id FROM devices WHERE organisation_id = $1 AND uuid = $2)
+           AND inventory -> 'gpus' @> jsonb_build_array(jsonb_build_object('uuid', $2))
+         ORDER BY last_sample_time DESC LIMIT 1",
+    );
+    let id: Option<String> =
+        query.bind(organisation).bind(uuid).fetch_optional(&store.pool).await?;
+    let Some(id) = id else { return Ok(None) };
+    Ok(list(store, organisation, Which::Id(&id), 0, 1).await?.pop())
+}
+
+/// Those that are not gone and have a sample in the last day. One whose clock is behind looks silent.
+pub fn recent(
+    store: &Store,
+    organisation: OrganisationId,
+) -> impl Stream<Item = sqlx::Result<Host>> {
+    let query = sqlx::query_scalar(
+        "SELECT description FROM hosts
+         WHERE organisation_id = $1 AND last_sample_time <> ALL(gone_after)
+           AND $2 - last_sample_time
+               < CASE WHEN coalesce(life = 'ephemeral', description ? 'ephemeral') THEN $3 ELSE $4 END",
+    );
+    let query =
+        query.bind(organisation).bind(store.clock.unix()).bind(GONE_AFTER_SECONDS).bind(DAY);
+    query.fetch(&store.pool).map_ok(|Json(host)| host)
 }
 
 pub async fn change(

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use gpuherd_protocol::Tags;
+use gpuherd_protocol::{Tags, Wiring};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use sqlx::types::Json;
+use utoipa::ToSchema;
 
 use super::hosts::{GONE_AFTER_SECONDS, SILENT_AFTER_SECONDS};
 use crate::accounts::OrganisationId;
@@ -19,21 +20,28 @@ pub struct Inventory {
     pub memory_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = HostDevice)]
 pub struct Gpu {
+    #[schema(value_type = String)]
     pub uuid: Arc<str>,
+    pub index: u16,
     pub model: String,
     pub nvlink_group: Option<u16>,
+    #[serde(default, skip_serializing_if = "Wiring::is_unknown")]
+    pub wiring: Wiring,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery_action: Option<String>,
     pub condition: Condition,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Ready,
     /// Held by work that is no allocation's, or cut into MIG slices.
     Taken,
-    /// The host lists it and has no reading of it.
+    /// Lost: the host lists it and has no reading of it.
     Missing,
 }
 

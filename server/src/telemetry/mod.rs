@@ -14,6 +14,7 @@ pub mod rollups;
 mod sample;
 pub mod tags;
 pub mod workloads;
+pub mod xid_codes;
 pub mod xids;
 
 use std::sync::atomic::{AtomicI64, Ordering};

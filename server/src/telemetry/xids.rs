@@ -6,19 +6,23 @@ use serde::Serialize;
 use sqlx::types::Json;
 use utoipa::ToSchema;
 
+use super::xid_codes::{self, XidMeaning};
 use super::{HostPlace, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::clock::from_unix;
 use crate::error::Result;
 
-#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct LoggedXid {
     pub time: DateTime<Utc>,
     /// The host's id.
     pub host: String,
     pub uuid: String,
-    pub code: i32,
+    pub code: u16,
+    /// The driver's own words, where the agent could read the kernel log.
     pub message: String,
+    #[serde(flatten)]
+    pub explained: XidMeaning,
 }
 
 pub async fn record(
@@ -27,8 +31,9 @@ pub async fn record(
     host: HostPlace,
     samples: &[Sample],
 ) -> Result<()> {
-    let devices = samples.iter().flat_map(|sample| &sample.devices);
-    let xids = devices.flat_map(|device| device.xids.iter().map(|xid| (&device.uuid, xid)));
+    let read = samples.iter().flat_map(|sample| &sample.devices).map(|own| (&own.uuid, &own.xids));
+    let unread = samples.iter().flat_map(|sample| &sample.unread).map(|own| (&own.uuid, &own.xids));
+    let xids = read.chain(unread).flat_map(|(uuid, xids)| xids.iter().map(move |xid| (uuid, xid)));
     let kept_from = store.clock.unix() - store.retention.rollup_seconds();
     let kept = xids.filter(|(_, xid)| xid.time.timestamp() >= kept_from);
     let (uuids, xids): (Vec<&str>, Vec<_>) = kept.map(|(id, xid)| (id.as_str(), Json(xid))).unzip();
@@ -60,7 +65,12 @@ pub async fn list(
          ORDER BY time DESC LIMIT $6",
     );
     let query = query.bind(organisation).bind(from_unix(window.from)).bind(from_unix(window.to));
-    Ok(query.bind(hosts).bind(uuids).bind(limit as i64).fetch_all(&store.pool).await?)
+    let rows = query.bind(hosts).bind(uuids).bind(limit as i64).fetch_all(&store.pool).await?;
+    let logged = |(time, host, uuid, code, message): (_, _, _, i32, String)| {
+        let code = code as u16;
+        LoggedXid { time, host, uuid, code, explained: xid_codes::explain(code, &message), message }
+    };
+    Ok(rows.into_iter().map(logged).collect())
 }
 
 pub(super) async fn forget_before(store: &Store, time: i64) -> Result<()> {

@@ -69,7 +69,11 @@ impl Cell {
             Value { partial: true, estimated: true, .. } => ("partial estimate", Some(partial)),
             Value { partial: true, .. } => ("partial", Some(partial)),
             Value { estimated: true, .. } => ("estimate", Some(estimate)),
-            Value { number, .. } if number > 0.0 && measure.unit() == "errors" => ("fault", None),
+            Value { number, .. }
+                if number > 0.0 && ["errors", "flag"].contains(&measure.unit()) =>
+            {
+                ("fault", None)
+            }
             _ => ("", None),
         };
         let bar = (measure.unit() == "%").then(|| value.number.min(100.0));

@@ -66,7 +66,8 @@ pub fn quantity(unit: &str, value: f64) -> String {
         "t" if value > 0.0 && value < 0.000_5 => "<0.001 t".to_owned(),
         "t" => format!("{} t", grouped(value, 3)),
         "GPUs" | "errors" if value.fract() != 0.0 => hours(value),
-        "GPUs" | "errors" | "cores" => count(value),
+        "GPUs" | "errors" | "cores" | "pages" | "rows" => count(value),
+        "flag" => if value > 0.0 { "Yes" } else { "No" }.to_owned(),
         unit => format!("{} {unit}", grouped(value, 0)),
     }
 }

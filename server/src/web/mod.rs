@@ -43,6 +43,7 @@ pub fn router() -> Router<App> {
         .route("/fleet/columns", post(fleet::save_columns))
         .route("/fleet/graphs", post(fleet::save_graphs))
         .route(fleet::regions::FACETS_PATH, get(fleet::regions::facets))
+        .route(fleet::regions::INSTALLATION_PATH, get(fleet::regions::installation))
         .route(fleet::regions::MAP_PATH, get(fleet::regions::map))
         .route(fleet::regions::SUGGESTIONS_PATH, get(fleet::regions::suggestions))
         .route(link::WORKLOADS, get(workloads::list))

@@ -31,7 +31,7 @@ extern "C" fn nvmlDeviceGetUtilizationRates(
     rates: Option<&mut nvmlUtilization_t>,
 ) -> Status {
     answer(|| {
-        let card = device.gpu()?;
+        let card = device.whole_gpu()?;
         let [gpu, memory] = [card.busy_percent, memory_percent(&card)].map(|p| card.last_moment(p));
         write(rates, nvmlUtilization_t { gpu, memory })
     })
@@ -82,7 +82,7 @@ unsafe extern "C" fn nvmlDeviceGetSamples(
     buffer: *mut nvmlSample_t,
 ) -> Status {
     answer(|| {
-        let samples = buffered(&device.gpu()?, kind, since_micros)?;
+        let samples = buffered(&device.whole_gpu()?, kind, since_micros)?;
         write(value_type, nvml::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT)?;
         // Unlike other lists, this one answers a question of size with its capacity.
         if buffer.is_null() {
@@ -146,6 +146,17 @@ extern "C" fn nvmlGpmSampleGet(device: Handle, sample: Option<&mut GpmSample>) -
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn nvmlGpmMigSampleGet(
+    device: Handle,
+    instance_id: c_uint,
+    sample: Option<&mut GpmSample>,
+) -> Status {
+    let mut slices = (0..crate::mig::UNITS as usize).map(|index| device.of_slice(index));
+    let found = slices.find(|own| own.slice().is_ok_and(|slice| slice.instance_id == instance_id));
+    found.map_or(INVALID_ARGUMENT, |slice| nvmlGpmSampleGet(slice, sample))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlGpmMetricsGet(request: Option<&mut nvmlGpmMetricsGet_t>) -> Status {
     answer(|| {
         let request = request.ok_or(INVALID_ARGUMENT)?;
@@ -163,6 +174,7 @@ unsafe extern "C" fn nvmlGpmMetricsGet(request: Option<&mut nvmlGpmMetricsGet_t>
 fn gpm_value(gpu: &Gpu, id: c_uint) -> Outcome<f64> {
     let at_load = |top: f64| gpu.between([0.0, top]);
     Ok(match id {
+        _ if gpu.gpm_stuck => 0.0,
         nvml::nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL => gpu.busy_percent.into(),
         nvml::nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL => gpu.sm_percent,
         nvml::nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_OCCUPANCY => gpu.sm_percent * 0.5,

@@ -1,17 +1,12 @@
 //! A device's identity, levels and running counters.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_uint};
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use nvml_wrapper_sys::bindings::field_id::{
-    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as NVLINK_RX,
-    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX as NVLINK_TX,
-};
 use nvml_wrapper_sys::bindings::{
-    nvmlFieldValue_t, nvmlMemory_v2_t,
+    nvmlMemory_t, nvmlMemory_v2_t,
     nvmlMemoryErrorType_enum_NVML_MEMORY_ERROR_TYPE_CORRECTED as CORRECTED,
-    nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG as UNSIGNED_64,
 };
 
 use crate::call::{NOT_SUPPORTED, Outcome, Status, answer, write, write_text};
@@ -24,7 +19,7 @@ pub const NVLINK_MIB_PER_SECOND: f64 = 1_000.0;
 static LOADED_AT: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// A counter that has always grown at today's rate.
-fn running_total(per_second: f64) -> u64 {
+pub fn running_total(per_second: f64) -> u64 {
     (per_second * LOADED_AT.elapsed().as_secs_f64()) as u64
 }
 
@@ -40,9 +35,13 @@ extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, place: Option<&mut Ha
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetUUID(device: Handle, text: *mut c_char, size: c_uint) -> Status {
-    let uuid = format!("GPU-7e570000-0000-4000-8000-{:012x}", device.0);
-    // SAFETY: the caller gives a buffer of that size.
-    answer(|| device.gpu().and_then(|_| unsafe { write_text(text, size, &uuid) }))
+    answer(|| {
+        let (kind, instance_id) =
+            device.slice().map_or(("GPU", 0), |slice| ("MIG", slice.instance_id));
+        let uuid = format!("{kind}-7e570000-{instance_id:04x}-4000-8000-{:012x}", device.serial()?);
+        // SAFETY: the caller gives a buffer of that size.
+        unsafe { write_text(text, size, &uuid) }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -62,18 +61,35 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(
     memory: Option<&mut nvmlMemory_v2_t>,
 ) -> Status {
     let version = memory.as_ref().map_or(0, |memory| memory.version);
-    read(device, memory, |gpu| {
-        let spec = gpu.model.spec();
-        let (total, reserved) = (spec.memory_mib * MIB, spec.reserved_mib * MIB);
-        let used = gpu.processes.iter().map(|process| process.memory_mib * MIB).sum();
-        let free = (total - reserved).saturating_sub(used);
-        nvmlMemory_v2_t { version, total, reserved, free, used }
+    answer(|| write(memory, nvmlMemory_v2_t { version, ..memory_of(&device.gpu()?)? }))
+}
+
+/// The first version counts what the driver reserves as used.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo(device: Handle, memory: Option<&mut nvmlMemory_t>) -> Status {
+    answer(|| {
+        let nvmlMemory_v2_t { total, free, .. } = memory_of(&device.gpu()?)?;
+        write(memory, nvmlMemory_t { total, free, used: total - free })
+    })
+}
+
+fn memory_of(gpu: &Gpu) -> Outcome<nvmlMemory_v2_t> {
+    let spec = Some(gpu.model.spec()).filter(|spec| spec.memory_mib > 0).ok_or(NOT_SUPPORTED)?;
+    let (total, reserved) = (spec.memory_mib * MIB, spec.reserved_mib * MIB);
+    let in_slices = gpu.slices.iter().flatten().flat_map(|slice| &slice.processes);
+    let used = gpu.processes.iter().chain(in_slices).map(|process| process.memory_mib * MIB).sum();
+    Ok(nvmlMemory_v2_t {
+        version: 0,
+        total,
+        reserved,
+        free: (total - reserved).saturating_sub(used),
+        used,
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetPowerUsage(device: Handle, milliwatts: Option<&mut c_uint>) -> Status {
-    read(device, milliwatts, |gpu| (gpu.between(gpu.model.spec().watts) * 1e3).round() as c_uint)
+    read(device, milliwatts, |gpu| (gpu.watts() * 1e3).round() as c_uint)
 }
 
 #[unsafe(no_mangle)]
@@ -89,7 +105,10 @@ extern "C" fn nvmlDeviceGetTotalEnergyConsumption(
     device: Handle,
     millijoules: Option<&mut u64>,
 ) -> Status {
-    read(device, millijoules, |gpu| running_total(gpu.between(gpu.model.spec().watts) * 1e3))
+    answer(|| match device.gpu()? {
+        gpu if gpu.lacks_energy => Err(NOT_SUPPORTED),
+        gpu => write(millijoules, running_total(gpu.watts() * 1e3)),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -132,34 +151,4 @@ extern "C" fn nvmlDeviceGetTotalEccErrors(
         gpu if !gpu.model.spec().ecc => Err(NOT_SUPPORTED),
         gpu => write(count, if kind == CORRECTED { gpu.corrected_errors } else { 0 }),
     })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetFieldValues(
-    device: Handle,
-    count: c_int,
-    fields: *mut nvmlFieldValue_t,
-) -> Status {
-    // SAFETY: the caller gives that many initialised fields.
-    let fields = unsafe { std::slice::from_raw_parts_mut(fields, count as usize) };
-    answer(|| {
-        let gpu = device.gpu()?;
-        for field in fields {
-            field.nvmlReturn = answer(|| fill_field(&gpu, field));
-        }
-        Ok(())
-    })
-}
-
-fn fill_field(gpu: &Gpu, field: &mut nvmlFieldValue_t) -> Outcome {
-    let links = gpu.model.spec().nvlinks;
-    if links == 0 || ![NVLINK_RX, NVLINK_TX].contains(&field.fieldId) {
-        return Err(NOT_SUPPORTED);
-    }
-    // The scope is one link's number, or the largest number for all of them.
-    let counted_links = if field.scopeId == u32::MAX { links } else { 1 };
-    let kib_per_second = gpu.between([0.0, NVLINK_MIB_PER_SECOND * 1024.0]);
-    field.valueType = UNSIGNED_64;
-    field.value.ullVal = running_total(kib_per_second * f64::from(counted_links));
-    Ok(())
 }

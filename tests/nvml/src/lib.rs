@@ -7,9 +7,13 @@
 mod activity;
 mod call;
 mod device;
+mod events;
+mod fields;
+mod mig;
 mod models;
 mod processes;
 mod scenario;
+mod wiring;
 
 use std::ffi::{c_char, c_uint};
 

@@ -1,4 +1,4 @@
-//! Three cards, with figures like those in public nvidia-smi captures of each.
+//! Four cards, with figures like those in public nvidia-smi captures of each.
 
 use serde::Deserialize;
 
@@ -9,11 +9,13 @@ pub enum Model {
     H100,
     A100,
     Rtx3080,
+    Gb10,
 }
 
 /// Pairs are idle, then fully loaded.
 pub struct Spec {
     pub name: &'static str,
+    /// Zero where it uses the host's.
     pub memory_mib: u64,
     pub reserved_mib: u64,
     pub cores: u32,
@@ -67,6 +69,15 @@ impl Model {
                 gpm: false,
                 ecc: false,
                 nvlinks: 0,
+            },
+            Self::Gb10 => Spec {
+                name: "NVIDIA GB10",
+                memory_mib: 0,
+                reserved_mib: 0,
+                cores: 6_144,
+                watts: [5.0, 90.0],
+                limit_watts: 140,
+                ..Self::Rtx3080.spec()
             },
         }
     }

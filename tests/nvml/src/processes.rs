@@ -44,7 +44,7 @@ unsafe extern "C" fn nvmlDeviceGetProcessUtilization(
         decUtil: 0,
     };
     answer(|| {
-        let processes = device.gpu()?.processes;
+        let processes = device.whole_gpu()?.processes;
         let list = Vec::from_iter(processes.iter().filter(|p| p.busy_percent > 0).map(usage));
         if list.is_empty() {
             return Err(NOT_FOUND);

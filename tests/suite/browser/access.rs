@@ -46,7 +46,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         browser.set_screen(width, 900, scheme);
         for page in pages {
             browser.open(page);
-            browser.wait_for("[...document.querySelectorAll('[data-load]')].every((r) => r.querySelector('.tick, .map'))");
+            browser.wait_for("[...document.querySelectorAll('[data-load]')].every((r) => r.querySelector('.tick, .map, .lead:not(.pending)'))");
             let found =
                 browser.run(&format!("{AXE}\n;return (async () => {{ {faults} }})()"), json!([]));
             assert_eq!(found, json!([]), "{page} at {width}");

@@ -50,6 +50,7 @@ fn batch(rng: &mut Rng, host: u8, spans: &[(i64, u32)]) -> Batch {
         ..Device::default()
     };
     let samples = spans.iter().map(|&(time, interval_seconds)| Sample {
+        unread: Vec::new(),
         time: from_unix(time),
         interval_seconds,
         metrics: readings(rng, &[Metric::CpuTotal]),

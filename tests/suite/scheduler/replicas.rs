@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
 
 use super::*;
-use crate::fixtures::{block_on, select};
+use crate::fixtures::block_on;
 
 #[test]
 fn racing_clients_on_two_replicas_never_share_a_gpu() {
@@ -38,7 +38,7 @@ fn racing_clients_on_two_replicas_never_share_a_gpu() {
         each(&events["events"], "kind").iter().filter(|kind| *kind == "started").count(),
         120
     );
-    assert_eq!(select(&first, "SELECT uuid FROM bookings WHERE until > 1e18"), [""; 0]);
+    assert_eq!(first.select("SELECT uuid FROM bookings WHERE until > 1e18"), [""; 0]);
     assert!(
         !first.process.output().contains("paused") && !second.process.output().contains("paused")
     );

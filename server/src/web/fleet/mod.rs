@@ -1,6 +1,7 @@
 //! The Fleet page: the funnel, a summary graph, and the inventory or the map.
 
 mod columns;
+mod health;
 mod inventory;
 mod panel;
 pub mod regions;

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use gpuherd_protocol::Metric;
 
+use super::health::{self, Health, WIRING};
 use super::subject::{Subject, describe};
 use crate::accounts::preferences;
 use crate::accounts::sign_ins::Viewer;
@@ -16,6 +17,7 @@ use crate::fleet::{
 use crate::fleet::{WorkloadOrder, WorkloadQuery, WorkloadTable};
 use crate::parameters::not_one_of;
 use crate::telemetry::hosts::{self, HostStatus, Life, Presence};
+use crate::telemetry::xid_codes::XidClass;
 use crate::telemetry::xids::{self, LoggedXid};
 use crate::web::cell::{Cell, Tile};
 use crate::web::chart::{self, Chart, Lane};
@@ -81,6 +83,7 @@ pub struct Panel {
     chosen_graphs: Vec<Measure>,
     members: Option<Members>,
     timeline: Vec<Lane>,
+    health: Health,
     xids: Vec<LoggedXid>,
     /// Or why they cannot be listed.
     entities: Option<(Result<WorkloadTable, String>, Link)>,
@@ -174,19 +177,14 @@ impl Builder<'_> {
         // A host with no driver, or a silent one, has no figures, and its state says why.
         let answer = match self.answer(Grouping::Device, &HOST_TILES).await {
             Err(error @ Error::NotFound(_)) => {
-                let (heading, problem) = (self.heading(name), Some(sentence(&error)));
-                return Ok(Panel {
-                    heading,
-                    problem,
-                    facts,
-                    status: Some(status),
-                    ..Panel::default()
-                });
+                let unread = self.unread(name, &error, &status, None).await?;
+                return Ok(Panel { facts, status: Some(status), ..unread });
             }
             answer => answer?,
         };
         Ok(Panel {
             facts,
+            health: Health::new(Some(&answer.figures()), Some(&status), None, &self.frame.here),
             status: Some(status),
             charts: Chart::all(
                 "panel",
@@ -200,7 +198,13 @@ impl Builder<'_> {
 
     async fn device(&self, uuid: &str) -> Result<Panel> {
         let window = self.frame.window;
-        let answer = self.answer(Grouping::Device, &DEVICE_TILES).await?;
+        let status = hosts::with_gpu(&self.app.store, self.viewer.organisation, uuid).await?;
+        let answer = match (self.answer(Grouping::Device, &DEVICE_TILES).await, &status) {
+            (Err(error @ Error::NotFound(_)), Some(status)) => {
+                return self.unread(self.subject.title(), &error, status, Some(uuid)).await;
+            }
+            (answer, _) => answer?,
+        };
         let row = answer.table(&Page::first(1))?.rows.swap_remove(0);
         let (title, _) = describe(&row, &self.subject, 0);
         let host = row.host.as_ref().map(|host| Fact {
@@ -217,6 +221,12 @@ impl Builder<'_> {
         Ok(Panel {
             facts: host.into_iter().chain(facts).collect(),
             recommends: true,
+            health: Health::new(
+                Some(&answer.figures()),
+                status.as_ref(),
+                Some(uuid),
+                &self.frame.here,
+            ),
             charts: Chart::all(
                 "panel",
                 &self.fleet.trend(window, &self.filter, &DEVICE_GRAPHS).await?,
@@ -227,8 +237,27 @@ impl Builder<'_> {
         })
     }
 
+    /// For hardware with no figures in the time frame. Its state and its Xids may say why.
+    async fn unread(
+        &self,
+        title: String,
+        error: &Error,
+        host: &HostStatus,
+        only: Option<&str>,
+    ) -> Result<Panel> {
+        Ok(Panel {
+            heading: self.heading(title),
+            problem: Some(sentence(error)),
+            health: Health::new(None, Some(host), only, &self.frame.here),
+            xids: self.xids().await?,
+            ..Panel::default()
+        })
+    }
+
     async fn answer(&self, grouping: Grouping, tiles: &[Measure]) -> Result<Answer> {
-        let question = Question::new(&self.filter, grouping, &[tiles, &COLUMNS].concat());
+        let of_health = if grouping == Grouping::Device { &health::MEASURES[..] } else { &[] };
+        let question =
+            Question::new(&self.filter, grouping, &[tiles, &COLUMNS, of_health].concat());
         let answer = self.fleet.answer(self.frame.window, question).await?;
         match answer.figures().devices.total {
             0 => Err(Error::NotFound(

@@ -1,23 +1,30 @@
 //! Parts of the Fleet page that load by themselves, so that they never hold up the rest.
 
+use std::collections::BTreeMap;
+
 use askama::Template;
 use axum::extract::{RawQuery, State};
 
+use super::subject::Subject;
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::Error;
 use crate::fleet::{Facet, Fleet, Map, MapCell, Measure, Value};
+use crate::installation::{self, AffectedHost, Recommendation};
 use crate::parameters::Parameters;
 use crate::telemetry::tags;
 use crate::web::cell::Cell;
 use crate::web::format;
 use crate::web::frame::Frame;
-use crate::web::link::Link;
+use crate::web::link::{FLEET, Link};
 use crate::web::page::{PageResult, render, sentence};
 
 pub const FACETS_PATH: &str = "/fleet/facets";
+pub const INSTALLATION_PATH: &str = "/fleet/installation";
 pub const MAP_PATH: &str = "/fleet/map";
 pub const SUGGESTIONS_PATH: &str = "/fleet/suggestions";
+
+const HOSTS_OF_A_CAUSE: usize = 24;
 
 /// Shades of one colour, which differ in lightness and so need no colour vision.
 const SHADES: [&str; 5] = ["shade-1", "shade-2", "shade-3", "shade-4", "shade-5"];
@@ -45,6 +52,12 @@ struct Refusal {
 }
 
 #[derive(Template)]
+#[template(path = "fleet/installation.html")]
+struct Installation {
+    recommendations: Vec<Recommendation>,
+}
+
+#[derive(Template)]
 #[template(path = "fleet/map.html")]
 struct MapRegion {
     map: Map,
@@ -61,6 +74,25 @@ pub async fn facets(
     let frame = Frame::read(&app.store, FACETS_PATH, query.as_deref())?;
     let fleet = Fleet::open(&app.store, viewer.organisation).await?;
     render(&Facets { facets: fleet.facets(frame.window, &frame.filter).await? })
+}
+
+pub async fn installation(State(app): State<App>, viewer: Viewer) -> PageResult {
+    let found = installation::recommendations(&app.store, viewer.organisation, HOSTS_OF_A_CAUSE);
+    render(&Installation { recommendations: found.await? })
+}
+
+/// Hosts with the same fault mostly have the same words for it.
+fn by_message(recommendation: &Recommendation) -> BTreeMap<&str, Vec<&AffectedHost>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    recommendation
+        .hosts
+        .iter()
+        .for_each(|host| groups.entry(&*host.message).or_default().push(host));
+    groups
+}
+
+fn host_link(host: &AffectedHost) -> Link {
+    Link::to(FLEET).and("panel", Subject::Host(host.id.clone()))
 }
 
 pub async fn suggestions(

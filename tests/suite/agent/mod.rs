@@ -1,8 +1,18 @@
 //! The shipped agent on the test NVML library.
 
+mod dcgm;
+mod health;
+mod installation;
+mod kubelet;
+mod kubernetes;
+mod operation;
+mod processes;
+mod readings;
+mod slurm;
+
 use std::process::Command;
 
-use gpuherd_protocol::Batch;
+use gpuherd_protocol::{Batch, Holder, Metric, Workload};
 use gpuherd_tests::{Agent, Server, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -11,6 +21,48 @@ use crate::fixtures::{H100, assert_figures, number};
 
 const MIB: u64 = 1 << 20;
 const ONE_GPU: &str = "gpus = [{ model = 'h100' }]";
+
+/// As the test library makes them, for the GPU at this index.
+fn uuid(index: usize) -> String {
+    format!("GPU-7e570000-0000-4000-8000-{:012x}", index + 1)
+}
+
+fn reading(batch: &Batch, gpu: usize, metric: Metric) -> Option<f64> {
+    batch.samples[0].devices[gpu].metrics.get(metric)
+}
+
+/// Of its problems and its advice.
+fn codes(batch: &Batch) -> Vec<&str> {
+    batch.host.problems.iter().chain(&batch.host.advice).map(|problem| &*problem.code).collect()
+}
+
+fn has_gpus(batch: &Batch) -> bool {
+    !batch.samples[0].devices.is_empty()
+}
+
+fn workload<'a>(batch: &'a Batch, name: &str) -> &'a Workload {
+    let found = batch.workloads.iter().find(|workload| workload.name == name);
+    found.unwrap_or_else(|| panic!("no {name} in {:#?}", batch.workloads))
+}
+
+/// The names of each GPU's holders, or each slice's, in order and joined by `+`.
+fn held_by(batch: &Batch) -> Vec<String> {
+    let names = |holders: &[Holder]| {
+        let described = batch
+            .workloads
+            .iter()
+            .filter(|own| holders.iter().any(|holder| holder.workload == own.id));
+        let mut names = Vec::from_iter(described.map(|own| &*own.name));
+        assert_eq!(names.len(), holders.len(), "every holder is described, once");
+        names.sort_unstable();
+        names.join("+")
+    };
+    let of_gpu = |gpu: &gpuherd_protocol::DeviceSample| match gpu.slices.is_empty() {
+        true => vec![names(&gpu.holders)],
+        false => gpu.slices.iter().map(|slice| names(&slice.holders)).collect(),
+    };
+    batch.samples[0].devices.iter().flat_map(of_gpu).collect()
+}
 
 fn printed(command: &mut Command) -> Value {
     let output = command.output().unwrap();
@@ -81,8 +133,7 @@ fn a_bursty_job_is_not_taken_for_idle() {
 #[test]
 fn a_process_has_a_user_and_a_name_and_its_secrets_stay_on_the_host() {
     let agent = Agent::in_scenario("mixed");
-    agent.write("proc/4101/stat", &format!("4101 (python3) S {}900 0", "0 ".repeat(18)));
-    agent.write("proc/4101/status", "Name:\tpython3\nUid:\t0\t0\t0\t0\n");
+    agent.add_process(4101, "python3", "/user.slice");
     agent.write("proc/4101/cmdline", "python3\0--api-key\0SECRET\0");
     agent.write("proc/4101/environ", "API_KEY=SECRET\0");
     let batch = printed(&mut agent.command("once"));
@@ -98,7 +149,7 @@ fn the_host_has_its_readings_and_tags_from_all_three_sources() {
     let agent = Agent::new(ONE_GPU);
     agent.write("agent.toml", "[tags]\ncluster = 'file'\nteam = 'file'\nrack = 'file'");
     let mut command = agent.command("once");
-    command.env_remove("GPUHERD_PROC_DIR").env("GPUHERD_TAGS", "team=env,rack=env");
+    command.env("GPUHERD_PROC_DIR", "/proc").env("GPUHERD_TAGS", "team=env,rack=env");
     let batch = printed(command.args(["--tag", "rack=flag"]));
     assert_eq!(batch["host"]["tags"], json!({"cluster": "file", "team": "env", "rack": "flag"}));
     let reading = |name: &str| number(&batch["samples"][0]["metrics"][name]);
@@ -107,9 +158,8 @@ fn the_host_has_its_readings_and_tags_from_all_three_sources() {
 }
 
 #[test]
-fn a_lost_gpu_is_named_and_the_others_are_still_read() {
-    let batch = printed(&mut Agent::new("gpus = [{ lost = true }, {}]").command("once"));
-    let batch: Batch = serde_json::from_value(batch).unwrap();
+fn a_gpu_that_never_answered_is_named_and_the_others_are_still_read() {
+    let batch = Agent::new("gpus = [{ lost = true }, {}]").once(&[]);
     assert_eq!(Vec::from_iter(batch.devices.iter().map(|device| device.index)), [1]);
     assert_eq!(batch.host.problems[0].code, "gpu_unreadable");
 }
@@ -152,7 +202,7 @@ fn a_refused_sample_is_set_aside_and_the_rest_get_through() {
     let mut running = agent.run(&server.url, &token, &[]);
     assert!(running.printed_after("set aside").contains("correct the host's clock"));
     let oldest = spooled[0].samples[0].time.timestamp().to_string();
-    let times = || crate::fixtures::select(&server, "SELECT time::text FROM samples");
+    let times = || server.select("SELECT time::text FROM samples");
     eventually(times, |times| times.contains(&oldest));
     assert!(agent.path("spool/000000000001.refused").exists());
 }
@@ -165,6 +215,10 @@ fn wrong_settings_stop_it_with_the_fix() {
     assert!(run(&["--server", "http://gpuherd.invalid"]).contains("--allow-http"));
     assert!(run(&["--server", "http://127.0.0.1:1"]).contains("GPUHERD_TOKEN"));
     assert!(run(&["--interval-seconds", "301"]).contains("use 1 to 300"));
+    assert!(run(&["--dcgm-url", "localhost:9400"]).contains("http://localhost:9400/metrics"));
+    assert!(run(&["--without", "nvml"]).contains("pass --dcgm-url"));
+    assert!(run(&["--labels", "=team"]).contains("LABEL=TAG"));
+    assert!(run(&["--kube-api", "http://gpuherd.invalid"]).contains("https://HOST:PORT"));
     agent.write("agent.toml", "sever = 'https://gpuherd.invalid'");
     assert!(run(&[]).contains("unknown field `sever`"));
 }

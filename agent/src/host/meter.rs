@@ -1,28 +1,11 @@
-//! The host's identity, and its CPU, memory and disks from `/proc`.
+//! The host's CPU, memory and disks from `/proc`.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
 use gpuherd_protocol::{Metric, Readings};
-use ring::digest::{SHA256, digest};
-
-pub fn name() -> Result<String> {
-    let name = nix::unistd::gethostname().context("no host name; pass --host-name NAME")?;
-    Ok(name.to_string_lossy().into_owned())
-}
-
-/// Hashed because the machine id is meant to stay on the machine. The name keeps clones apart.
-pub fn id(name: &str) -> String {
-    let machine_id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
-    short_hash(&format!("gpuherd {} {name}", machine_id.trim()))
-}
-
-pub fn short_hash(text: &str) -> String {
-    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8])
-}
 
 /// Turns the kernel's running counters into readings for the time since the last call.
 pub struct HostMeter {

@@ -10,6 +10,9 @@ use nvml_wrapper::struct_wrappers::device::{ProcessInfo, ProcessUtilizationSampl
 
 use super::buffered::now_micros;
 
+/// All that Linux can give out.
+const PROCESS_IDS: std::ops::Range<u32> = 1..1 << 22;
+
 pub struct ProcessMeter {
     seen_until_micros: u64,
 }
@@ -22,9 +25,8 @@ impl ProcessMeter {
     pub fn read(&mut self, device: &Device) -> Result<BTreeMap<u32, Readings>, NvmlError> {
         let usage = self.usage(device);
         let mut processes = BTreeMap::<u32, Readings>::new();
-        // Some drivers pad their lists with these two numbers.
-        for process in list(device)?.iter().filter(|process| ![0, u32::MAX].contains(&process.pid))
-        {
+        // Some drivers pad their lists, or misplace the fields, with numbers that no process has.
+        for process in list(device)?.iter().filter(|process| PROCESS_IDS.contains(&process.pid)) {
             let readings = processes.entry(process.pid).or_default();
             if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
                 readings.set(Metric::MemoryUsed, bytes as f64);
