@@ -12,7 +12,8 @@ import sys
 known = {
     "uuid": "GPU-7e570000-0000-4000-8000-000000000001", "name": "NVIDIA H100 80GB HBM3",
     "memory.total": "81559", "power.draw": "70.00", "enforced.power.limit": "700.00",
-    "temperature.gpu": "41", "clocks.sm": "345",
+    "temperature.gpu": "41", "clocks.sm": "345", "pci.bus_id": "00000000:9B:00.0",
+    "pcie.link.width.current": "16", "pcie.link.width.max": "16",
 }
 query, fields = sys.argv[1].split("=")
 if query == "--query-gpu":

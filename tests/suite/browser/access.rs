@@ -38,7 +38,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/hosts/add",
         "/sign-in",
     ];
-    let faults = "document.querySelector('#columns')?.setAttribute('open', '');
+    let faults = "document.querySelectorAll('#columns, #installation-causes').forEach((own) => (own.open = true));
         const { violations } = await axe.run({ preload: false, resultTypes: ['violations'] });
         return violations.filter(({ impact }) => ['serious', 'critical'].includes(impact))
             .map(({ id, nodes }) => [id, nodes[0].html, nodes[0].failureSummary]);";

@@ -147,7 +147,7 @@ fn panels_have_their_own_addresses() {
     browser.click(members, "GPU 0");
     browser.wait_for_texts(title, &["east-2 GPU 0"]);
     assert_eq!(browser.texts("#timeline th"), ["train"]);
-    assert_eq!(browser.texts("#xids .fault"), ["79"]);
+    assert_eq!(browser.texts("#xids .bad"), ["Xid 79, hardware"]);
     assert_eq!(browser.texts("#entities tbody td"), ["40%", "40%", "40.0 GiB", "$2.00"]);
     assert_eq!(parameter(browser, "panel"), "device:GPU-east-2-0");
 
