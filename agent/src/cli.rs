@@ -44,7 +44,7 @@ pub enum Command {
     Forget(FolderFlags),
     /// The agent starts this itself
     #[command(hide = true)]
-    ReadNvml { library: PathBuf, host_root: PathBuf },
+    ReadNvml { library: PathBuf, host_root: PathBuf, skipped: Vec<u32> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]

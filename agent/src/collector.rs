@@ -135,11 +135,15 @@ impl Collector<'_> {
         survey.problems.retain(|own| !(names_the_lost && own.code == Cause::GpuUnreadable.code()));
 
         let faults = self.journal.take(&devices, std::mem::take(&mut self.events));
-        let mut attributed =
-            self.attribution.attribute(&devices, &survey.gpus, hearsay, self.pace.for_others);
+        let mut attributed = self.attribution.attribute(
+            &self.roster.devices_of_this_boot(),
+            &survey.gpus,
+            hearsay,
+            self.pace.for_others,
+        );
         problems.append(&mut survey.problems);
         problems.append(&mut attributed.problems);
-        problems.extend(self.journal.problem().into_iter().chain(more_problems));
+        problems.extend(self.journal.problems(&devices).into_iter().chain(more_problems));
         self.log_changes(&problems);
         let discarded = survey.discarded();
         if discarded > 0 && !std::mem::replace(&mut self.has_discarded, true) {

@@ -11,14 +11,17 @@ use std::time::{Duration, Instant};
 
 use gpuherd_protocol::{Cause, Problem};
 
-use crate::nvml::Answer;
+use crate::nvml::{Answer, Message};
 use crate::pause::Gate;
+use crate::stuck::StuckGpus;
 use crate::survey::Survey;
 
 /// Sixteen GPUs answer in under a second. One call to stuck firmware takes six.
 pub const READ_PATIENCE: Duration = Duration::from_secs(5);
 /// Without persistence mode, opening the driver starts every GPU.
 pub const OPEN_PATIENCE: Duration = Duration::from_secs(60);
+/// For any one of them.
+const OPEN_GPU_PATIENCE: Duration = Duration::from_secs(15);
 /// A killed process is gone in far less, unless the kernel cannot interrupt it.
 const KILL_PATIENCE: Duration = Duration::from_millis(200);
 /// Thousands of processes on each of sixteen GPUs.
@@ -34,6 +37,7 @@ pub struct Driver {
     /// The GPUs as the last reader found them, if it ended at once.
     first_survey: Option<Survey>,
     may_start: bool,
+    stuck: StuckGpus,
 }
 
 struct Reader {
@@ -41,6 +45,8 @@ struct Reader {
     socket: BufReader<UnixStream>,
     line: Vec<u8>,
     stage: Stage,
+    /// The GPU that it is asking about, and since when.
+    asking: Option<(u32, Instant)>,
     _hold: Option<File>,
 }
 
@@ -66,6 +72,7 @@ impl Driver {
             problem,
             first_survey: None,
             may_start: true,
+            stuck: StuckGpus::default(),
         }
     }
 
@@ -74,18 +81,25 @@ impl Driver {
     pub fn tend(&mut self, patience: Duration) -> Option<Survey> {
         if let Some(problem) = self.gate.pause() {
             self.let_go(problem);
-            self.may_start = true;
+            (self.may_start, self.stuck) = (true, StuckGpus::default());
             return None;
+        }
+        if self.may_start && self.stuck.retry(Instant::now()) {
+            self.let_go(reopening());
         }
         self.reap(Duration::ZERO);
         if self.reader.is_none() && std::mem::take(&mut self.may_start) {
             self.start();
         }
         let Stage::Opening(since) = self.reader.as_ref()?.stage else { return None };
-        match self.receive(patience) {
+        let survey = self.receive(patience);
+        let asking = self.reader.as_ref().and_then(|reader| reader.asking);
+        let is_overdue = since.elapsed() >= OPEN_PATIENCE
+            || asking.is_some_and(|(_, at)| at.elapsed() >= OPEN_GPU_PATIENCE);
+        match survey {
             Some(survey) if self.stage() == Some(Stage::Ready) => return Some(survey),
             Some(survey) => self.first_survey = Some(survey),
-            None if since.elapsed() >= OPEN_PATIENCE => self.let_go(hung()),
+            None if is_overdue && self.stage() == Some(Stage::Opening(since)) => self.give_up(),
             None => {}
         }
         None
@@ -100,10 +114,20 @@ impl Driver {
             drop(reader.socket.get_mut().write_all(b"?"));
             survey = self.receive(READ_PATIENCE);
             if survey.is_none() && self.stage() == Some(Stage::Ready) {
-                self.let_go(hung());
+                self.give_up();
             }
         }
-        survey.ok_or_else(|| self.problem.clone())
+        let mut survey = survey.ok_or_else(|| self.problem.clone())?;
+        self.stuck.answered();
+        survey.problems.extend(self.stuck.problems());
+        Ok(survey)
+    }
+
+    fn give_up(&mut self) {
+        if let Some((index, _)) = self.reader.as_ref().and_then(|reader| reader.asking) {
+            self.stuck.hung_on(index, Instant::now());
+        }
+        self.let_go(hung());
     }
 
     fn stage(&self) -> Option<Stage> {
@@ -133,11 +157,19 @@ impl Driver {
         // This path is the running program even after an upgrade has replaced the file.
         let child = (Command::new("/proc/self/exe").arg0("gpuherd-agent").arg("read-nvml"))
             .args([&self.library, &self.host_root])
+            .args(self.stuck.skipped().map(|index| index.to_string()))
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
         let stage = Stage::Opening(Instant::now());
-        Ok(Reader { child, socket: BufReader::new(ours), line: Vec::new(), stage, _hold: hold })
+        Ok(Reader {
+            child,
+            socket: BufReader::new(ours),
+            line: Vec::new(),
+            stage,
+            asking: None,
+            _hold: hold,
+        })
     }
 
     /// `None` if no answer came in time, or if it was a problem.
@@ -150,8 +182,7 @@ impl Driver {
         };
         reader.stage = Stage::Ready;
         if answer.is_last {
-            let reopening = Cause::DriverHung.problem("the NVIDIA driver is being opened again");
-            self.let_go(answer.survey.as_ref().err().cloned().unwrap_or(reopening));
+            self.let_go(answer.survey.as_ref().err().cloned().unwrap_or_else(reopening));
         }
         answer.survey.ok()
     }
@@ -180,10 +211,21 @@ impl Driver {
 
 impl Reader {
     fn answer(&mut self, patience: Duration) -> io::Result<Answer> {
-        self.socket.get_ref().set_read_timeout(Some(patience.max(Duration::from_millis(1))))?;
-        (&mut self.socket).take(ANSWER_BYTES).read_until(b'\n', &mut self.line)?;
-        Ok(serde_json::from_slice(&std::mem::take(&mut self.line))?)
+        let deadline = Instant::now() + patience;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            self.socket.get_ref().set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
+            (&mut self.socket).take(ANSWER_BYTES).read_until(b'\n', &mut self.line)?;
+            match serde_json::from_slice(&std::mem::take(&mut self.line))? {
+                Message::Asking(index) => self.asking = index.map(|index| (index, Instant::now())),
+                Message::Answer(answer) => return Ok(answer),
+            }
+        }
     }
+}
+
+fn reopening() -> Problem {
+    Cause::DriverHung.problem("the NVIDIA driver is being opened again")
 }
 
 fn hung() -> Problem {

@@ -20,6 +20,7 @@ mod settings;
 mod sources;
 mod spool;
 mod state;
+mod stuck;
 mod survey;
 #[cfg(test)]
 mod testing;
@@ -104,7 +105,9 @@ fn execute(command: Command) -> Result<()> {
             roster::forget_lost(&settings::spool_dir(&folder)?)?;
             print("From its next sample on, the agent lists only the GPUs that answer.")
         }
-        Command::ReadNvml { library, host_root } => nvml::serve(&library, &host_root),
+        Command::ReadNvml { library, host_root, skipped } => {
+            nvml::serve(&library, &host_root, &skipped)
+        }
     }
 }
 

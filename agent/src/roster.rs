@@ -32,6 +32,9 @@ struct Record {
 struct Known {
     device: Device,
     totals: Readings,
+    /// DCGM's totals lag NVML's, which would look like a reset.
+    is_from_dcgm: bool,
+    is_of_this_boot: bool,
 }
 
 impl Roster {
@@ -44,6 +47,7 @@ impl Roster {
         if record.boot_id != boot_id {
             for known in &mut record.gpus {
                 known.totals = known.totals.iter().map(|(metric, _)| (metric, 0.0)).collect();
+                known.is_of_this_boot = false;
             }
         }
         (record.host_id, record.boot_id) = (host_id.to_owned(), boot_id.to_owned());
@@ -53,6 +57,12 @@ impl Roster {
     /// By index.
     pub fn devices(&self) -> Vec<Device> {
         self.kept.value.gpus.iter().map(|known| known.device.clone()).collect()
+    }
+
+    /// Those that a scheduler can have counted.
+    pub fn devices_of_this_boot(&self) -> Vec<Device> {
+        let seen = self.kept.value.gpus.iter().filter(|known| known.is_of_this_boot);
+        seen.map(|known| known.device.clone()).collect()
     }
 
     /// Notes the GPUs that answered, and the counts of those that are new.
@@ -67,10 +77,13 @@ impl Roster {
                 || !(forgets || gpus.iter().any(is_replaced))
         });
         for gpu in gpus {
-            let device = gpu.device.clone();
-            match known.iter_mut().find(|known| known.device.uuid == device.uuid) {
-                Some(known) => known.device = device,
-                None => known.insert(0, Known { device, totals: gpu.totals.clone() }),
+            let (device, totals, is_from_dcgm) =
+                (gpu.device.clone(), gpu.totals.clone(), gpu.is_from_dcgm);
+            let met = Known { device, totals, is_from_dcgm, is_of_this_boot: true };
+            match known.iter_mut().find(|known| known.device.uuid == met.device.uuid) {
+                Some(known) if known.is_from_dcgm != is_from_dcgm => *known = met,
+                Some(known) => *known = Known { totals: std::mem::take(&mut known.totals), ..met },
+                None => known.insert(0, met),
             }
         }
         known.truncate(limits::DEVICES);
@@ -139,6 +152,16 @@ mod tests {
             gpus[0].usage.measured.get(Metric::EccCorrected).unwrap()
         });
         assert_eq!(counted, [0.0, 2.0, 1.0, 0.0, 4.0]);
+    }
+
+    #[test]
+    fn another_sources_smaller_total_is_no_reset() {
+        let mut roster = Roster::load(&State::reading(Path::new("/nonexistent")), "host", "boot");
+        roster.meet(&[gpu("GPU-1", "1", 1_000.0)]);
+        let mut lagging = [Gpu { is_from_dcgm: true, ..gpu("GPU-1", "1", 999.0) }];
+        roster.meet(&lagging);
+        roster.count_errors(&mut lagging[0]);
+        assert_eq!(lagging[0].usage.measured.get(Metric::EccCorrected), Some(0.0));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use gpuherd_protocol::{Cause, Metric, Problem};
 use crate::dcgm::Dcgm;
 use crate::driver::Driver;
 use crate::holders::Claim;
+use crate::nvml::NO_LIBRARY_FIX;
 use crate::pause::Gate;
 use crate::settings::Sampling;
 use crate::survey::Survey;
@@ -48,7 +49,7 @@ impl Sources {
         self.dcgm.iter_mut().for_each(Dcgm::ask);
         let by_nvml = self.driver.as_mut().map(Driver::read);
         let by_dcgm = self.dcgm.as_mut().map(|dcgm| dcgm.answer(deadline));
-        let is_absent = |problem: &Problem| problem.code == Cause::NoDriver.code();
+        let is_unusable = |problem: &Problem| problem.code == Cause::NoDriver.code();
         let mut found = Found::default();
         match (by_nvml, by_dcgm) {
             (Some(Ok(survey)), second) => {
@@ -62,9 +63,14 @@ impl Sources {
                 }
             }
             (first, Some(Ok(scrape)))
-                if first.as_ref().is_none_or(|own| own.as_ref().is_err_and(is_absent)) =>
+                if first.as_ref().is_none_or(|own| own.as_ref().is_err_and(is_unusable)) =>
             {
                 found = Found { survey: scrape.survey, is_whole: true, hearsay: scrape.claims };
+                // A library that is there and fails still needs putting right.
+                let broken = first
+                    .and_then(Result::err)
+                    .filter(|own| !own.message.ends_with(NO_LIBRARY_FIX));
+                found.survey.problems.extend(broken);
             }
             (first, second) => {
                 let alone = || {
@@ -74,8 +80,9 @@ impl Sources {
                 found.survey.problems.extend(second.and_then(Result::err));
             }
         }
-        for measured in found.survey.gpus.iter_mut().map(|gpu| &mut gpu.usage.measured) {
-            measured.drop_stuck_activity();
+        for gpu in &mut found.survey.gpus {
+            gpu.drop_stuck_activity();
+            let measured = &mut gpu.usage.measured;
             // For a card without the counter, across its reset, and for DCGM's, which moves in steps.
             let watts = measured.get(Metric::Power);
             measured.estimate(Metric::Energy, || Some(watts? * f64::from(seconds)));

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -37,6 +38,8 @@ impl State {
         let Some(path) = self.writable(name) else { return Ok(()) };
         let partial = path.with_extension("partial");
         let mut file = File::create(&partial)?;
+        // Root writes the pause for an agent that runs as another user, whatever its umask.
+        file.set_permissions(fs::Permissions::from_mode(0o644))?;
         file.write_all(&serde_json::to_vec(value)?)?;
         file.sync_data()?;
         fs::rename(partial, path)

@@ -6,8 +6,6 @@ use chrono::{DateTime, Utc};
 use gpuherd_protocol::{Device, Metric, Problem, Readings, Scope};
 use serde::{Deserialize, Serialize};
 
-/// A profiler that reads exactly zero while the driver sees this much work has stopped counting.
-const PLAINLY_BUSY_PERCENT: f64 = 20.0;
 /// Of the power limit. Small cards draw half of theirs just to keep a context open.
 const WORKING_POWER_SHARE: f64 = 0.7;
 
@@ -29,6 +27,7 @@ pub struct Gpu {
     pub slices: Option<Vec<GpuSlice>>,
     /// Whether its Xids would be among the survey's events.
     pub is_watched: bool,
+    pub is_from_dcgm: bool,
 }
 
 /// A MIG GPU instance.
@@ -113,25 +112,31 @@ impl Measured {
         }
     }
 
-    /// Call it when only the profiler has answered. Its counters can stick at zero after a fault.
-    pub fn drop_stuck_profile(&mut self, plain_busy_percent: Option<f64>) {
-        let is_busy = plain_busy_percent.is_some_and(|percent| {
-            percent >= PLAINLY_BUSY_PERCENT && Metric::GraphicsActivity.accepts(percent)
-        });
+    /// Call it when only the profiler has answered. Its counters can stick at zero after a fault, and
+    /// have if the driver's plain reading is at least `least_percent`.
+    pub fn drop_stuck_profile(&mut self, plain_busy_percent: Option<f64>, least_percent: f64) {
+        let is_busy =
+            plain_busy_percent.is_some_and(|percent| (least_percent..=100.0).contains(&percent));
         if is_busy && self.get(Metric::GraphicsActivity) == Some(0.0) {
             self.remove(is_engine);
         }
     }
+}
 
+impl Gpu {
     /// A GPU that draws a working GPU's power is not idle, whatever its counters say.
     pub fn drop_stuck_activity(&mut self) {
-        let draws = self.get(Metric::Power).zip(self.get(Metric::PowerLimit));
+        let whole = &mut self.usage.measured;
+        let draws = whole.get(Metric::Power).zip(whole.get(Metric::PowerLimit));
         let works =
             draws.is_some_and(|(watts, limit)| limit > 0.0 && watts >= limit * WORKING_POWER_SHARE);
-        let shows_nothing =
-            self.readings.iter().all(|(own, value)| !is_engine(own) || value == 0.0);
+        let slices = self.slices.iter_mut().flatten().map(|slice| &mut slice.usage.measured);
+        let all = Vec::from_iter(slices.chain([whole]));
+        let mut readings = all.iter().flat_map(|measured| measured.readings.iter());
+        let shows_nothing = readings.all(|(metric, value)| !is_engine(metric) || value == 0.0);
+        drop(readings);
         if works && shows_nothing {
-            self.remove(is_engine);
+            all.into_iter().for_each(|measured| measured.remove(is_engine));
         }
     }
 }

@@ -69,14 +69,11 @@ fn soak(server: &Server, authority: &str, report: &mut Report) -> Result<()> {
             sizes.push(pss_megabytes(&running)?);
         }
     }
-    // Medians of the first and the last tenth.
-    let median = |part: &[f64]| {
-        let mut part = part.to_vec();
-        part.sort_by(f64::total_cmp);
-        part[part.len() / 2]
-    };
-    let tenth = sizes.len().div_ceil(10);
-    let (early, late) = (median(&sizes[..tenth]), median(&sizes[sizes.len() - tenth..]));
+    // A push in flight takes more for a moment, so each tenth of the run is judged by its least.
+    let tenths = sizes.chunks(sizes.len().div_ceil(10));
+    let floors = Vec::from_iter(tenths.map(|part| part.iter().copied().fold(f64::MAX, f64::min)));
+    println!("  By tenths, MB: {floors:.2?}");
+    let (early, late) = (floors[0], floors[floors.len() - 1]);
     report.line("Processes that came and went", f64::from(round * 8), "", None);
     report.line(&format!("Memory after {WARM_SAMPLES} samples"), early, "MB", None);
     report.line(&format!("Growth until {SOAK_SAMPLES}"), late - early, "MB", Some(NOISE_MEGABYTES));

@@ -40,8 +40,11 @@ impl Dcgm {
     }
 
     pub fn answer(&mut self, deadline: Instant) -> Result<Scrape, Problem> {
-        let answer =
-            self.errand.wait(deadline).unwrap_or_else(|| Err(anyhow!("it did not answer in time")));
+        let answer = self
+            .errand
+            .wait(deadline)
+            .or_else(|| self.errand.late())
+            .unwrap_or_else(|| Err(anyhow!("it did not answer in time")));
         let mut scrape = answer.map_err(|error| {
             Cause::DcgmFailing.problem(format!(
                 "cannot read dcgm-exporter at {} ({error:#}); check that it runs, and --dcgm-url",
@@ -55,6 +58,10 @@ impl Dcgm {
             {
                 scrape.survey.events.push(XidEvent { uuid: uuid.clone(), time: Utc::now(), code });
             }
+        }
+        // Some versions leave the gauge out until the first Xid.
+        for gpu in &scrape.survey.gpus {
+            self.last_xids.entry(gpu.device.uuid.clone()).or_insert(0);
         }
         Ok(scrape)
     }

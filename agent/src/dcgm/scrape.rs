@@ -14,6 +14,9 @@ const BLANK_32: std::ops::Range<f64> = 2_147_483_632.0..2_147_483_648.0;
 const BLANK_FLOAT: std::ops::Range<f64> = 140_737_488_355_328.0..140_737_488_355_344.0;
 const BLANK_64: f64 = 9.223_372e18;
 
+/// `GPU_UTIL` sees only a moment, in which a job may just have started.
+const PLAINLY_BUSY_PERCENT: f64 = 20.0;
+
 /// Each without `DCGM_FI_`, with what turns it into the metric's unit.
 const PROFILED: [(&str, Metric, f64); 12] = [
     ("PROF_GR_ENGINE_ACTIVE", Metric::GraphicsActivity, 100.0),
@@ -194,7 +197,8 @@ fn measure(get: impl Fn(&str, Metric) -> Option<f64>) -> Measured {
     for (field, metric, scale) in PROFILED {
         measured.fill(metric, || Some(get(field, metric)? * scale));
     }
-    measured.drop_stuck_profile(get("DEV_GPU_UTIL", Metric::GraphicsActivity));
+    measured
+        .drop_stuck_profile(get("DEV_GPU_UTIL", Metric::GraphicsActivity), PLAINLY_BUSY_PERCENT);
     for (field, metric, scale) in PLAIN {
         measured.fill(metric, || Some(get(field, metric)? * scale));
     }
@@ -211,7 +215,7 @@ impl Card {
     fn gpu(self) -> Gpu {
         let is_sliced = !self.slices.is_empty();
         let is_of_slice = |metric| is_engine(metric) || metric == Metric::MemoryUsed;
-        let mut gpu = Gpu::default();
+        let mut gpu = Gpu { is_from_dcgm: true, ..Gpu::default() };
         gpu.usage.measured = measure(|field, metric| match is_of_slice(metric) {
             true => self.own.get(field).filter(|_| !is_sliced || !is_engine(metric)),
             false => self.get(field),

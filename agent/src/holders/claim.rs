@@ -41,8 +41,9 @@ pub enum DeviceId {
     /// A MIG slice of so many compute units, which serves if the GPU has just one.
     OfSize(GpuId, u32),
     MigUuid(String),
-    /// A place among all GPUs in PCI order, where a sliced GPU counts once for each MIG device.
-    Position(usize),
+    /// A place in PCI order, among the GPUs with these minors or else among all. A sliced GPU counts
+    /// once for each MIG device.
+    Position(usize, Vec<u16>),
     /// In a form that this agent does not know.
     Other(String),
 }
@@ -124,8 +125,11 @@ impl DeviceId {
                 let may_be_unread = gpus.len() < known.len();
                 return found.map(|(place, _)| vec![place]).or(may_be_unread.then(Vec::new));
             }
-            Self::Position(position) => {
-                let mut ordered = Vec::from_iter(known);
+            Self::Position(position, among) => {
+                let is_listed = |device: &&Device| {
+                    among.is_empty() || device.wiring.minor.is_some_and(|own| among.contains(&own))
+                };
+                let mut ordered = Vec::from_iter(known.iter().filter(is_listed));
                 ordered.sort_by_key(|device| (&device.wiring.pci_address, device.index));
                 let counted = |device| match read(device) {
                     Some(gpu) if gpus[gpu].slices.is_some() => Vec::from_iter(
@@ -177,7 +181,7 @@ impl std::fmt::Display for DeviceId {
             Self::Instance(gpu, id) => write!(out, "MIG instance {id} of {gpu}"),
             Self::OfSize(gpu, units) => write!(out, "a {units}g MIG slice of {gpu}"),
             Self::MigUuid(text) | Self::Other(text) => out.write_str(text),
-            Self::Position(position) => write!(out, "GRES index {position}"),
+            Self::Position(position, _) => write!(out, "GRES index {position}"),
         }
     }
 }
@@ -205,6 +209,17 @@ mod tests {
             "a 3g MIG slice of /dev/nvidia2",
         ];
         assert_eq!(read.map(|id| id.to_string()), expected);
+    }
+
+    #[test]
+    fn a_position_counts_only_the_listed_gpus_and_still_counts_a_lost_one() {
+        let known = [0, 1, 2].map(|index| {
+            let wiring = gpuherd_protocol::Wiring { minor: Some(index), ..Default::default() };
+            Device { uuid: index.to_string(), index, wiring, ..Device::default() }
+        });
+        let gpus = [0, 2].map(|at| Gpu { device: known[at].clone(), ..Gpu::default() });
+        let found = [0, 1, 2].map(|at| DeviceId::Position(at, vec![1, 2]).locate(&known, &gpus));
+        assert_eq!(found, [Some(vec![]), Some(vec![Place { gpu: 1, slice: None }]), None]);
     }
 
     #[test]

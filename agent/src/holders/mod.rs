@@ -78,7 +78,8 @@ impl Attribution {
         }
     }
 
-    /// `hearsay` is dcgm-exporter's, which lags, and so counts only where a scheduler cannot be asked.
+    /// `hearsay` is dcgm-exporter's, which lags, and so counts only where a scheduler cannot be asked,
+    /// or names a device in a way that the source of the GPUs does not know.
     pub fn attribute(
         &mut self,
         known: &[Device],
@@ -103,10 +104,7 @@ impl Attribution {
         let by_slurm = self.slurm.bookings(deadline);
 
         let is_complete = |own: &Option<Bookings>| own.as_ref().is_some_and(|own| own.is_complete);
-        hearsay.retain(|claim| match claim.owner {
-            Owner::Pod(_) => !is_complete(&by_kubernetes),
-            Owner::Job(_) => !is_complete(&by_slurm),
-        });
+        let (knows_pods, knows_jobs) = (is_complete(&by_kubernetes), is_complete(&by_slurm));
         let mut attributed = Attributed {
             managed_by: (by_kubernetes.as_ref().map(|_| "kubernetes"))
                 .or(by_slurm.as_ref().map(|_| "slurm")),
@@ -120,11 +118,19 @@ impl Attribution {
             all.claims.extend(own.claims);
             attributed.problems.extend(own.problems);
         }
-        hearsay.retain(|heard| all.claims.iter().all(|claim| claim.owner != heard.owner));
+        hearsay.retain(|heard| {
+            let mut own = all.claims.iter().filter(|claim| claim.owner == heard.owner).peekable();
+            match (own.peek(), &heard.owner) {
+                (Some(_), _) => own.any(|claim| claim.device.locate(known, gpus).is_none()),
+                (None, Owner::Pod(_)) => !knows_pods,
+                (None, Owner::Job(_)) => !knows_jobs,
+            }
+        });
+        all.claims.retain(|claim| hearsay.iter().all(|heard| heard.owner != claim.owner));
         all.claims.extend(hearsay);
         self.divide(known, gpus, &all, &mut attributed);
         attributed.problems.extend(self.containers.problem());
-        attributed.problems.extend(self.files.check_pid_namespace());
+        attributed.problems.extend(self.files.check_pid_namespace().or(self.processes.problem()));
         attributed
     }
 
@@ -179,6 +185,11 @@ impl Attribution {
         for (place, usage) in usages(gpus) {
             let booked = booked.remove(&place).unwrap_or_default();
             let role = |pid| match &roles[&pid] {
+                // Most likely it is a booker's own, and it must not take a share of that one's cost.
+                _ if !booked.is_empty() && self.processes.is_unseen(pid) => {
+                    let sole = booked.keys().next().filter(|_| booked.len() == 1);
+                    sole.cloned().map_or(Role::Bystander, Role::Of)
+                }
                 Role::Of(id) => {
                     kubernetes::reconcile(id, &booked, &workloads).map_or(Role::Bystander, Role::Of)
                 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use gpuherd_protocol::{Tags, Workload, limits};
+use gpuherd_protocol::{Cause, Problem, Tags, Workload, limits};
 use nix::unistd::{Uid, User};
 
 use super::cgroup::{self, Cgroup};
@@ -50,6 +50,8 @@ pub struct Process {
     pub cgroup: Option<Cgroup>,
     pub is_bystander: bool,
     pub user: Option<Account>,
+    /// For how many samples `/proc` has not shown it, if it never has.
+    unseen_samples: u32,
     pid: u32,
     name: String,
     start_ticks: u64,
@@ -101,7 +103,10 @@ impl ProcessTable {
             let stat = host::text(&dir.join("stat"));
             let process = match (name_and_start(&stat), before.remove(&pid)) {
                 // It has ended since the driver listed it.
-                (None, Some(known)) => known,
+                (None, Some(known)) if known.unseen_samples == 0 => known,
+                (None, Some(known)) => {
+                    Process { unseen_samples: known.unseen_samples.saturating_add(1), ..known }
+                }
                 (Some((_, ticks)), Some(known)) if ticks == known.start_ticks => known,
                 // One that `/proc` does not show still holds its GPU, under its number.
                 (found, _) => {
@@ -112,6 +117,7 @@ impl ProcessTable {
                         user: real_uid(&host::text(&dir.join("status")))
                             .map(|uid| self.account(uid)),
                         name: limits::fitted(name),
+                        unseen_samples: found.is_none().into(),
                         pid,
                         start_ticks,
                     }
@@ -119,6 +125,20 @@ impl ProcessTable {
             };
             self.known.insert(pid, process);
         }
+    }
+
+    pub fn is_unseen(&self, pid: u32) -> bool {
+        self.known.get(&pid).is_some_and(|process| process.unseen_samples > 0)
+    }
+
+    /// Not for one that merely ended before it could be looked at.
+    pub fn problem(&self) -> Option<Problem> {
+        self.known.values().any(|process| process.unseen_samples > 2).then(|| {
+            Cause::ProcessesHidden.problem(
+                "/proc does not show a process that is on a GPU, so it has no name or owner; run the \
+                 agent as root in the host's PID namespace",
+            )
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = (u32, &Process)> {

@@ -15,6 +15,9 @@ use super::processes::ProcessMeter;
 use super::{Counter, raw};
 use crate::survey::{Gpu, Measured, is_engine, pci_address};
 
+/// The first buffered sample of an interval can hold some work from the one before.
+const PLAINLY_BUSY_PERCENT: f64 = 5.0;
+
 pub struct Card {
     pub handle: nvml_wrapper::Device<'static>,
     pub device: Device,
@@ -116,7 +119,7 @@ impl Card {
     fn read_activity(&mut self, measured: &mut Measured) {
         self.drain_buffers();
         let (handle, graphics) = (&self.handle, self.graphics.take());
-        measured.drop_stuck_profile(graphics);
+        measured.drop_stuck_profile(graphics, PLAINLY_BUSY_PERCENT);
         for (metric, mean) in [
             (Metric::GraphicsActivity, graphics),
             (Metric::EncoderActivity, self.encoder.take()),

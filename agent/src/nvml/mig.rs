@@ -19,7 +19,7 @@ pub struct Mig {
 }
 
 impl Mig {
-    /// `None` outside MIG mode. With the slices comes any error in listing their processes.
+    /// `None` outside MIG mode. With the slices comes any error in listing them or their processes.
     pub fn read(
         &mut self,
         parent: &Device<'static>,
@@ -30,11 +30,18 @@ impl Mig {
         // The most devices that fit, which is also the GPU's size in compute units.
         let all_units = parent.mig_device_count().unwrap_or(0);
         let (mut slices, mut unlisted) = (Vec::<GpuSlice>::new(), None);
-        for device in (0..all_units).filter_map(|at| parent.mig_device_by_index(at).ok()) {
-            let (Some(instance_id), Ok(uuid), Ok(attributes)) =
-                (raw::gpu_instance_id(&device), device.uuid(), device.attributes())
-            else {
-                continue;
+        for at in 0..all_units {
+            let described = parent.mig_device_by_index(at).and_then(|device| {
+                let instance_id = raw::gpu_instance_id(&device).ok_or(NvmlError::NotSupported)?;
+                Ok((instance_id, device.uuid()?, device.attributes()?, device))
+            });
+            let (instance_id, uuid, attributes, device) = match described {
+                Ok(described) => described,
+                Err(NvmlError::NotFound) => continue,
+                Err(error) => {
+                    unlisted = Some(error);
+                    continue;
+                }
             };
             let known = slices.iter().position(|slice| slice.instance_id == instance_id);
             let at = known.unwrap_or_else(|| {

@@ -2,7 +2,7 @@
 //! when the driver hangs or must be let go of.
 //!
 //! The child's standard input is a socket. Each byte on it asks for a survey of the time since the
-//! last, and gets one line of JSON. Standard output will not do: the library prints there.
+//! last, and gets lines of JSON. Standard output will not do: the library prints there.
 
 mod buffered;
 mod card;
@@ -14,6 +14,7 @@ mod processes;
 mod raw;
 mod topology;
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -34,6 +35,15 @@ use crate::survey::Survey;
 /// The driver's utilization buffers wrap after some seconds, so they are drained this often.
 const BUFFER_SPAN: Duration = Duration::from_secs(11);
 
+pub const NO_LIBRARY_FIX: &str = "install the NVIDIA driver, or pass --nvml-library PATH";
+
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    /// The index of the GPU that the next calls are about, so that a hang can be pinned on it.
+    Asking(Option<u32>),
+    Answer(Answer),
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Answer {
     pub survey: Result<Survey, Problem>,
@@ -41,72 +51,106 @@ pub struct Answer {
     pub is_last: bool,
 }
 
-pub fn serve(library: &Path, host_root: &Path) -> Result<()> {
+/// The GPUs with the `skipped` indexes are never touched.
+pub fn serve(library: &Path, host_root: &Path, skipped: &[u32]) -> Result<()> {
     // Stuck in the driver, it would never notice that the socket has closed.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     prctl::set_name(c"gpuherd-nvml")?;
-    let mut parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    parent.set_read_timeout(Some(BUFFER_SPAN))?;
-    let mut gpus = Gpus::open(library, host_root).map_err(|error| driver_problem(&error));
+    let parent = Parent(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    parent.0.set_read_timeout(Some(BUFFER_SPAN))?;
+    let mut gpus =
+        Gpus::open(library, host_root, skipped, &parent).map_err(|error| driver_problem(&error));
     loop {
-        match parent.read(&mut [0]) {
+        match (&parent.0).read(&mut [0]) {
             Ok(0) => return Ok(()),
             Ok(_) => {}
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
-                let cards = gpus.iter_mut().flat_map(|gpus| gpus.cards.iter_mut().flatten());
-                cards.for_each(Card::drain_buffers);
+                gpus.iter_mut().for_each(|gpus| gpus.drain_buffers(&parent));
                 continue;
             }
             Err(error) => return Err(error.into()),
         }
-        let answer = match gpus.as_mut().map_err(|problem| problem.clone()).and_then(Gpus::read) {
-            Ok((survey, is_last)) => Answer { survey: Ok(survey), is_last },
-            Err(problem) => Answer { survey: Err(problem), is_last: true },
-        };
-        parent.write_all(&[serde_json::to_vec(&answer)?, vec![b'\n']].concat())?;
-        if answer.is_last {
+        let read =
+            gpus.as_mut().map_err(|problem| problem.clone()).and_then(|gpus| gpus.read(&parent));
+        let is_last = read.as_ref().map_or(true, |&(_, is_last)| is_last);
+        parent
+            .tell(&Message::Answer(Answer { survey: read.map(|(survey, _)| survey), is_last }))?;
+        if is_last {
             return Ok(());
         }
     }
 }
 
+struct Parent(UnixStream);
+
+impl Parent {
+    fn tell(&self, message: &Message) -> io::Result<()> {
+        (&self.0).write_all(&[serde_json::to_vec(message)?, vec![b'\n']].concat())
+    }
+
+    fn asking<T>(&self, index: u32, ask: impl FnOnce() -> T) -> T {
+        // If the parent has gone, the next read says so.
+        drop(self.tell(&Message::Asking(Some(index))));
+        let answer = ask();
+        drop(self.tell(&Message::Asking(None)));
+        answer
+    }
+}
+
 struct Gpus {
     nvml: &'static Nvml,
-    /// By index. The count includes GPUs that cannot be opened.
-    cards: Vec<Result<Card, NvmlError>>,
+    /// It includes GPUs that cannot be opened.
+    count: u32,
+    /// By index.
+    cards: BTreeMap<u32, Result<Card, NvmlError>>,
     events: Events,
 }
 
 impl Gpus {
-    fn open(library: &Path, host_root: &Path) -> Result<Self, NvmlError> {
+    fn open(
+        library: &Path,
+        host_root: &Path,
+        skipped: &[u32],
+        parent: &Parent,
+    ) -> Result<Self, NvmlError> {
         // The end of the process lets go of the driver, so nothing is ever shut down.
-        let nvml = Box::leak(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?));
-        let mut cards = Vec::from_iter((0..nvml.device_count()?).map(|at| Card::open(nvml, at)));
-        let mut opened = Vec::from_iter(cards.iter_mut().flatten());
+        let nvml: &Nvml =
+            Box::leak(Box::new(Nvml::builder().lib_path(library.as_os_str()).init()?));
+        let count = nvml.device_count()?;
+        let indexes = (0..count).filter(|index| !skipped.contains(index));
+        let mut cards =
+            BTreeMap::from_iter(indexes.map(|at| (at, parent.asking(at, || Card::open(nvml, at)))));
+        let mut opened = Vec::from_iter(cards.values_mut().flatten());
         topology::describe(&mut opened, host_root);
         let events = Events::watch(nvml, &opened);
-        Ok(Self { nvml, cards, events })
+        Ok(Self { nvml, count, cards, events })
+    }
+
+    fn drain_buffers(&mut self, parent: &Parent) {
+        for card in self.cards.values_mut().flatten() {
+            parent.asking(card.device.index.into(), || card.drain_buffers());
+        }
     }
 
     /// Ends one interval and starts the next. Also says whether the set of GPUs has changed.
-    fn read(&mut self) -> Result<(Survey, bool), Problem> {
+    fn read(&mut self, parent: &Parent) -> Result<(Survey, bool), Problem> {
         let count = self.nvml.device_count().map_err(|error| driver_problem(&error))?;
         let mut survey = Survey {
             driver_version: self.nvml.sys_driver_version().ok(),
             problems: missing_symbols(self.nvml).into_iter().collect(),
             ..Survey::default()
         };
-        let mut has_changed = count as usize != self.cards.len();
-        for (index, slot) in (0..).zip(&mut self.cards) {
-            let read = match slot {
+        let mut has_changed = count != self.count;
+        for (&index, slot) in &mut self.cards {
+            let read = parent.asking(index, || match slot {
                 Ok(card) => card.read(&mut survey.problems).map_err(|error| error.to_string()),
                 Err(error) => {
                     has_changed |= Card::open(self.nvml, index).is_ok();
                     Err(error.to_string())
                 }
-            };
+            });
             match read {
                 Ok(mut gpu) => {
                     gpu.is_watched = self.events.covers(&gpu.device.uuid);
@@ -152,9 +196,7 @@ fn missing_symbols(nvml: &Nvml) -> Option<Problem> {
 
 fn driver_problem(error: &NvmlError) -> Problem {
     let fix = match error {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
-            "install the NVIDIA driver, or pass --nvml-library PATH"
-        }
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => NO_LIBRARY_FIX,
         NvmlError::DriverNotLoaded => "load it with `modprobe nvidia`, or reboot",
         NvmlError::LibRmVersionMismatch => "reboot to finish the driver's upgrade",
         NvmlError::NoPermission => "give the agent's user access to /dev/nvidia*",

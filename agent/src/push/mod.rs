@@ -23,7 +23,22 @@ pub fn forever(client: &Client, spool: &Spool) -> ! {
     let mut courier = Courier::new(fastrand::Rng::new());
     loop {
         spool.wait(POSTPONEMENT);
-        thread::sleep(courier.push(spool, |batch| client.send(batch)));
+        let has_backlog = spool.waiting() > 1;
+        let pause = courier.push(spool, |batch| client.send(batch));
+        if has_backlog {
+            return_freed_memory();
+        }
+        thread::sleep(pause);
+    }
+}
+
+/// A push of backlog takes megabytes, which glibc would otherwise keep for good.
+#[allow(unsafe_code)]
+fn return_freed_memory() {
+    // SAFETY: it touches only memory that is already free, under the allocator's own locks.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }
 

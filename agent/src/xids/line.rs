@@ -3,7 +3,7 @@
 use crate::survey::pci_address;
 
 /// The driver does not always give this fault its number.
-const FALLEN_OFF_THE_BUS: u16 = 79;
+pub const FALLEN_OFF_THE_BUS: u16 = 79;
 
 /// One of `/dev/kmsg`: `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;TEXT`.
 #[derive(Debug, PartialEq)]
@@ -28,6 +28,17 @@ pub fn record(line: &str) -> Option<Record<'_>> {
     let (sequence, micros_since_boot) =
         (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
     Some(Record { sequence, micros_since_boot, text })
+}
+
+/// What tells two faults of one code apart, where the second can be graver than the first.
+pub fn gravity(code: u16, message: &str) -> &str {
+    match code {
+        144..=150 => {
+            message.split(' ').find(|word| ["Fatal", "Nonfatal"].contains(word)).unwrap_or_default()
+        }
+        154 => message,
+        _ => "",
+    }
 }
 
 /// One message can span records, so the last GPU that was named is kept.

@@ -31,6 +31,8 @@ struct Bookmark {
     sequence: Option<u64>,
     /// Of the last event that was told without the log, which will have it too once it can be read.
     told_until: Option<DateTime<Utc>>,
+    /// Addresses of GPUs that fell off the bus before the agent ever saw them.
+    fallen: BTreeSet<String>,
 }
 
 /// One GPU's, oldest first.
@@ -51,7 +53,7 @@ pub struct Journal {
     read_at: Option<DateTime<Utc>>,
     /// In the last reading of the log. Their events can come in the next sample.
     just_logged: BTreeSet<Kind>,
-    last_told: BTreeMap<Kind, DateTime<Utc>>,
+    last_told: BTreeMap<Kind, (DateTime<Utc>, String)>,
 }
 
 impl Journal {
@@ -79,8 +81,17 @@ impl Journal {
         self.log.is_some()
     }
 
-    pub fn problem(&self) -> Option<Problem> {
-        self.problem.clone()
+    pub fn problems(&self, known: &[Device]) -> Vec<Problem> {
+        let is_known = |address: &String| {
+            known.iter().any(|own| own.wiring.pci_address.as_ref() == Some(address))
+        };
+        let fallen =
+            self.bookmark.value.fallen.iter().filter(|address| !is_known(address)).map(|address| {
+                Cause::GpuLost.problem(format!(
+                    "the GPU at {address} fell off the bus before the agent saw it; reboot the host"
+                ))
+            });
+        fallen.chain(self.problem.clone()).collect()
     }
 
     /// By UUID. Call [`Self::save`] once they are safe.
@@ -102,16 +113,28 @@ impl Journal {
         let mut faults = BTreeMap::<String, Faults>::new();
         for (uuid, xid) in all {
             let kind = (uuid.clone(), xid.code);
-            if self.last_told.get(&kind).is_some_and(|&last| (xid.time - last).abs() < SAME_FAULT) {
+            let gravity = line::gravity(xid.code, &xid.message).to_owned();
+            let is_same = |(time, told): &(DateTime<Utc>, String)| {
+                (xid.time - *time).abs() < SAME_FAULT && *told == gravity
+            };
+            if self.last_told.get(&kind).is_some_and(is_same) {
                 continue;
             }
-            self.last_told.insert(kind, xid.time);
+            self.last_told.insert(kind, (xid.time, gravity));
             let own = faults.entry(uuid).or_default();
             own.new += usize::from(self.counts_from.is_none_or(|from| xid.time >= from));
             own.xids.push(xid);
         }
         for own in faults.values_mut() {
-            own.xids.drain(..own.xids.len().saturating_sub(limits::XIDS));
+            // The first of each code stays, so that a storm of one cannot push out another.
+            let (mut excess, mut codes) =
+                (own.xids.len().saturating_sub(limits::XIDS), BTreeSet::new());
+            own.xids.retain(|xid| {
+                let is_kept = codes.insert(xid.code) || excess == 0;
+                excess -= usize::from(!is_kept);
+                is_kept
+            });
+            own.xids.truncate(limits::XIDS);
         }
         faults
     }
@@ -151,6 +174,9 @@ impl Journal {
                     "Xid {} at {}, which is no GPU that the agent has seen",
                     fault.code, fault.pci_address
                 );
+                if fault.code == line::FALLEN_OFF_THE_BUS {
+                    bookmark.fallen.insert(fault.pci_address.clone());
+                }
                 return None;
             };
             let xid = Xid { time, code: fault.code, message: limits::fitted(&fault.message) };

@@ -62,6 +62,8 @@ pub struct Gpu {
     pub refuses_events: bool,
     /// It has fallen off the bus.
     lost: bool,
+    /// No call about this GPU returns.
+    hung: bool,
     /// Gives its UUID and PCI address. By default its index plus one.
     serial: Option<u32>,
     pub minor: Option<u32>,
@@ -107,6 +109,9 @@ impl Handle {
 
     fn card(self) -> Outcome<Gpu> {
         let gpu = current()?.gpus.get(self.number().wrapping_sub(1)).cloned();
+        if gpu.as_ref().is_some_and(|gpu| gpu.hung) {
+            std::thread::sleep(Duration::from_secs(600));
+        }
         Some(gpu.ok_or(INVALID_ARGUMENT)?).filter(|gpu| !gpu.lost).ok_or(GPU_IS_LOST)
     }
 

@@ -8,6 +8,7 @@ use gpuherd_protocol::{Batch, Metric};
 use gpuherd_tests::{Agent, Api, eventually};
 use serde_json::json;
 
+use super::kubelet::{Given, Kubelet};
 use super::{MIB, codes, has_gpus, held_by, reading, uuid};
 
 /// Stands in for the exporter, which runs only on a GPU.
@@ -175,14 +176,15 @@ fn beside_nvml_it_adds_true_sm_activity_and_fails_alone() {
 
 #[test]
 fn its_xid_gauge_is_news_only_when_it_changes() {
-    let exporter = Exporter::serving(&[("DEV_XID_ERRORS", 0, "", "43")]);
+    let exporter =
+        Exporter::serving(&[("DEV_XID_ERRORS", 0, "", "43"), ("DEV_GPU_TEMP", 1, "", "30")]);
     let agent = Agent::new("");
     let _running = agent.run_offline(&["--dcgm-url", &exporter.url, "--without", "nvml"]);
     agent.next(has_gpus);
-    exporter.set(&[("DEV_XID_ERRORS", 0, "", "31")]);
+    exporter.set(&[("DEV_XID_ERRORS", 0, "", "31"), ("DEV_XID_ERRORS", 1, "", "79")]);
     (0..3).for_each(|_| drop(agent.next(has_gpus)));
     let gpus = agent.spooled().into_iter().flat_map(|mut batch| batch.samples.remove(0).devices);
-    assert_eq!(Vec::from_iter(gpus.flat_map(|gpu| gpu.xids).map(|xid| xid.code)), [31]);
+    assert_eq!(Vec::from_iter(gpus.flat_map(|gpu| gpu.xids).map(|xid| xid.code)), [31, 79]);
 }
 
 #[test]
@@ -212,5 +214,19 @@ fn prometheus_gets_base_units_counters_and_no_stale_value() {
     let page = eventually(|| api.get("/metrics").text, |page| page.contains(&line("up", "0")));
     assert!(
         page.contains("gpuherd_agent_problem{code=\"no_driver\"} 1") && !page.contains("activity")
+    );
+}
+
+#[test]
+fn its_labels_place_a_pod_whose_device_only_nvml_could_name_and_a_broken_nvml_is_still_named() {
+    let labels = r#"GPU_I_PROFILE="3g.40gb",GPU_I_ID="2",pod="a",namespace="ml""#;
+    let exporter = Exporter::serving(&[("DEV_FB_USED", 0, labels, "1")]);
+    let agent = Agent::new("driver_error = 18");
+    let kubelet = Kubelet::start(&agent.path(""));
+    kubelet.set_pods(&[("a", Given::Devices("nvidia.com/mig-3g.40gb", &["MIG-1234"]))]);
+    let batch = agent.once(&["--dcgm-url", &exporter.url]);
+    assert_eq!(
+        (held_by(&batch), codes(&batch)),
+        (vec!["a".into()], vec!["no_driver", "kube_api_failing"])
     );
 }

@@ -177,3 +177,18 @@ fn a_lost_gpu_stays_listed_with_its_xid_while_the_others_report() {
     assert!(agent.command("forget").status().unwrap().success());
     eventually(host, |host| host["problems"].is_null() && host["devices"][1].is_null());
 }
+
+#[test]
+fn a_grave_fault_is_never_lost_among_lesser_ones() {
+    let agent = Agent::new(super::ONE_GPU);
+    agent.log(900.0, "NVRM: GPU 0000:c1:00.0: GPU has fallen off the bus.");
+    agent.log(800.0, &line(48, "double-bit error"));
+    (0..70).for_each(|at| agent.log(f64::from(700 - 2 * at), &line(13, "a storm")));
+    agent.log(9.3, &line(145, "RLW Nonfatal XC0"));
+    agent.log(9.0, &line(145, "RLW Fatal XC1"));
+    let batch = agent.once(&[]);
+    let told = xids(&batch);
+    assert_eq!((told.len(), told[0].code), (64, 48));
+    assert!(told[63].message.contains(" Fatal") && told[62].message.contains("Nonfatal"));
+    assert!(batch.host.problems[0].message.contains("0000:c1:00.0 fell off the bus"));
+}

@@ -227,3 +227,14 @@ fn a_real_api_server_gives_owners_labels_and_the_nodes_place_with_the_least_righ
     let place = json!({"instance_type": "p5.48xlarge", "region": "us-east-1", "spot": "true", "zone": "mine"});
     assert_eq!((json!(batch.host.tags), batch.host.ephemeral), (place, true));
 }
+
+#[test]
+fn a_process_that_proc_does_not_show_takes_no_share_from_the_booker() {
+    let agent = Agent::new(
+        "[[gpus]]\nprocesses = [{ pid = 11, memory_mib = 1 }, { pid = 12, memory_mib = 1 }]",
+    );
+    let kubelet = Kubelet::start(&agent.path(""));
+    kubelet.set_pods(&[("train", Devices(GPU, &[&uuid(0)]))]);
+    let _running = agent.run_offline(&[]);
+    assert_eq!(held_by(&agent.next(|batch| codes(batch).contains(&"processes_hidden"))), ["train"]);
+}

@@ -161,3 +161,19 @@ fn a_crowded_host_sends_a_small_body() {
     let largest = agent.spooled_bytes().into_iter().map(|body| body.len()).max().unwrap();
     assert!(largest < 3_000, "{largest}");
 }
+
+#[test]
+fn one_stuck_gpu_is_set_aside_until_a_pause_and_the_others_report() {
+    let agent = Agent::new("gpus = [{}, {}, {}]");
+    let _running = agent.run_offline(&[]);
+    agent.next(has_gpus);
+    agent.set_scenario("gpus = [{}, { hung = true }, {}]");
+    let batch = agent.next(|batch| batch.samples[0].devices.len() == 2);
+    assert_eq!(batch.samples[0].unread[0].uuid, super::uuid(1));
+    assert!(batch.host.problems.iter().any(|own| own.message.contains("hangs on GPU 1")));
+
+    assert!(agent.command("pause").status().unwrap().success());
+    agent.set_scenario("gpus = [{}, {}, {}]");
+    assert!(agent.command("resume").status().unwrap().success());
+    agent.next(|batch| batch.samples[0].devices.len() == 3);
+}

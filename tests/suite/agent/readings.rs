@@ -138,3 +138,13 @@ fn a_host_has_its_provider_and_its_topology() {
     let tags = json!({"provider": "aws", "instance_type": "p5.48xlarge", "spot": "true"});
     assert_eq!((json!(host.tags), host.ephemeral), (tags, true));
 }
+
+#[test]
+fn slices_that_all_read_zero_on_a_card_at_full_power_are_not_idle() {
+    let batch = Agent::new(&format!("[[gpus]]\nwatts = 690\ngpm_stuck = true\n{SLICES}")).once(&[]);
+    let slices = &batch.samples[0].devices[0].slices;
+    assert_eq!(
+        Vec::from_iter(slices.iter().map(|own| own.metrics.get(Metric::GraphicsActivity))),
+        [None; 3]
+    );
+}

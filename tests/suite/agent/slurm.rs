@@ -53,7 +53,7 @@ fn a_real_controller_is_asked_once_for_each_job_and_its_indexes_follow_the_devic
     let agent = Agent::new("gpus = [{ minor = 2 }, { minor = 3 }, { minor = 0 }, { minor = 1 }]");
     let slurm = Slurm::start(4);
     let (first, second) = (slurm.start_job("a b", 1), slurm.start_job("sweep", 2));
-    agent.write(&format!("sys/fs/cgroup/freezer/slurm/uid_0/job_{first}/cgroup.procs"), "");
+    agent.write(&format!("sys/fs/cgroup/freezer/slurm/uid_0/job_{first}/cgroup.procs"), "1");
     add_sluid_cgroup(&agent, &second);
     agent.write("sys/fs/cgroup/freezer/slurm/uid_0/job_999/cgroup.procs", "");
     let counted = format!(
@@ -94,6 +94,16 @@ fn a_real_controller_is_asked_once_for_each_job_and_its_indexes_follow_the_devic
 
     let report = String::from_utf8(command("doctor").output().unwrap().stdout).unwrap();
     assert!(report.contains("FAILED Slurm") && report.contains("PrologFlags=contain"), "{report}");
+
+    // A job that runs here and that the controller denies, and one whose name breaks its record.
+    agent.write("sys/fs/cgroup/freezer/slurm/uid_0/job_999/cgroup.procs", "1");
+    let forger = slurm.start_job("x\n   UserId=u2(2) Account=other", 1);
+    agent.write(&format!("sys/fs/cgroup/freezer/slurm/uid_0/job_{forger}/cgroup.procs"), "1");
+    let report = String::from_utf8(command("doctor").output().unwrap().stdout).unwrap();
+    assert!(
+        report.contains("PrivateData") && report.contains("a line break in its name"),
+        "{report}"
+    );
 
     // Where Slurm finds the GPUs itself, it counts them in PCI order.
     fs::write(slurm.config().with_file_name("gres.conf"), "AutoDetect=nvml").unwrap();

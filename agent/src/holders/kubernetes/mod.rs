@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use gpuherd_protocol::{Cause, Problem, Tags, Workload, limits};
 use reqwest::Url;
 
@@ -74,7 +74,7 @@ impl Kubernetes {
         };
         let mut bookings = Bookings::default();
         match self.ask_kubelet(&own, deadline) {
-            Ok(given) => (self.given, bookings.is_complete) = (Some((Instant::now(), given)), true),
+            Ok((given, is_fresh)) => (self.given, bookings.is_complete) = (Some((Instant::now(), given)), is_fresh),
             Err(error) => bookings.problems.push(Cause::KubeletFailing.problem(format!(
                 "cannot ask the kubelet at {} ({error:#}), so a pod that holds an unused GPU is not \
                  seen; run the agent as root with that folder mounted, or pass --kubelet-socket",
@@ -139,7 +139,12 @@ impl Kubernetes {
             || POD_CGROUPS.iter().any(|name| self.root.join("sys/fs/cgroup").join(name).exists())
     }
 
-    fn ask_kubelet(&mut self, own: &KubernetesSettings, deadline: Instant) -> Result<Vec<Given>> {
+    /// Also says whether the answer is to this question.
+    fn ask_kubelet(
+        &mut self,
+        own: &KubernetesSettings,
+        deadline: Instant,
+    ) -> Result<(Vec<Given>, bool)> {
         let errand = match &mut self.kubelet {
             Some(errand) => errand,
             None => {
@@ -148,7 +153,9 @@ impl Kubernetes {
             }
         };
         errand.send(());
-        errand.wait(deadline).unwrap_or_else(|| Err(anyhow!("it did not answer in time")))
+        let fresh = errand.wait(deadline);
+        let is_fresh = fresh.is_some();
+        Ok((fresh.or_else(|| errand.late()).context("it did not answer in time")??, is_fresh))
     }
 
     fn ask_api(

@@ -5,8 +5,8 @@ use crate::holders::{DeviceId, GpuId};
 
 #[derive(Debug, PartialEq)]
 pub enum Numbering {
-    /// Slurm found the GPUs itself, and counts them in PCI order.
-    Detected,
+    /// Slurm found the GPUs itself, and counts them in PCI order: those with these minors, or all.
+    Detected(Vec<u16>),
     /// The minor numbers of the device files, in the order of `gres.conf`.
     Listed(Vec<u16>),
     /// With no `gres.conf` to read, the usual list of device files is the best guess.
@@ -36,7 +36,7 @@ impl Numbering {
             }
         }
         match detects_here.unwrap_or(detects) {
-            true => Self::Detected,
+            true => Self::Detected(minors),
             false if minors.is_empty() => Self::Unknown,
             false => Self::Listed(minors),
         }
@@ -44,7 +44,7 @@ impl Numbering {
 
     pub fn device(&self, index: usize) -> DeviceId {
         let minor = match self {
-            Self::Detected => return DeviceId::Position(index),
+            Self::Detected(among) => return DeviceId::Position(index, among.clone()),
             Self::Listed(minors) => minors.get(index).copied(),
             Self::Unknown => index.try_into().ok(),
         };
@@ -71,7 +71,7 @@ mod tests {
                     NodeName=old1 Name=shard Count=8 File=/dev/nvidia0\n\
                     # NodeName=old1 Name=gpu File=/dev/nvidia7";
         assert_eq!(Numbering::parse(conf, "old1"), Numbering::Listed(vec![2, 3, 0, 1]));
-        assert_eq!(Numbering::parse(conf, "new1"), Numbering::Detected);
+        assert_eq!(Numbering::parse(conf, "new1"), Numbering::Detected(vec![]));
         assert_eq!(Numbering::parse("", "new1"), Numbering::Unknown);
     }
 }

@@ -25,8 +25,18 @@ pub struct Job {
 
 /// Asked for an array's first job, scontrol prints them all, and `key` picks one.
 pub fn parse(text: &str, key: &str, node: &str) -> Option<Job> {
-    let records = text.trim_start().strip_prefix("JobId=")?.split("\nJobId=");
-    let mut jobs = records.filter_map(|record| job(record, node));
+    // Warnings about slurm.conf come first.
+    let text = format!("\n{text}");
+    let records = Vec::from_iter(text.split("\nJobId=").skip(1));
+    // A line break in a name can pass for the start of another record, or of the next field.
+    let head = records.first()?.split(" JobName=").next()?;
+    let may_be_many = head.contains(" ArrayJobId=") || head.contains(" HetJobId=");
+    let is_forged = |record: &&str| record.matches("\n   UserId=").count() > 1;
+    let is_one_line = records.iter().all(|record| !record.trim_end().contains('\n'));
+    if records.iter().any(is_forged) || (records.len() > 1 && !may_be_many && !is_one_line) {
+        return None;
+    }
+    let mut jobs = records.into_iter().filter_map(|record| job(record, node));
     jobs.find(|job| job.number == key || key.parse::<u64>().is_err())
 }
 
@@ -71,7 +81,8 @@ fn job(record: &str, node: &str) -> Option<Job> {
     })
 }
 
-/// Whole GPUs are `gpu[:TYPE]:N(IDX:0-1,3)`. Shards and MPS list used over total for every GPU.
+/// Whole GPUs are `gpu[:TYPE]:N(IDX:0-1,3)`. Shards and MPS list used over total for every GPU,
+/// or in older versions only the index, and then their jobs split it equally.
 fn gpus(gres: &str) -> Vec<(usize, f64)> {
     let of_item = |item: &str| {
         let (kind, detail) = item.strip_suffix(')')?.rsplit_once('(')?;
@@ -81,7 +92,7 @@ fn gpus(gres: &str) -> Vec<(usize, f64)> {
             (share > 0.0 && share <= 1.0).then_some((index, share))
         };
         Some(match (kind.split(':').next()?, detail.strip_prefix("IDX:")) {
-            ("gpu", Some(indexes)) => Vec::from_iter(
+            ("gpu" | "shard" | "mps", Some(indexes)) => Vec::from_iter(
                 ranges::numbers(indexes).into_iter().map(|index| (index as usize, 1.0)),
             ),
             ("shard" | "mps", None) => detail.split(',').enumerate().filter_map(fraction).collect(),
@@ -136,6 +147,20 @@ JobId=900 ArrayJobId=900 ArrayTaskId=0 JobName=a b UserId=root(0) Account=other
             let waiting = parse(text, "901", "n01").unwrap();
             assert_eq!((waiting.gres, waiting.tags.get("account")), (Some(vec![]), None));
         }
+    }
+
+    #[test]
+    fn a_warning_is_skipped_and_a_name_with_forged_lines_is_not_believed() {
+        let plain =
+            ARRAY.split("\n\n").nth(1).unwrap().replace(" ArrayJobId=900 ArrayTaskId=0", "");
+        let read = |text: &str| {
+            parse(text, "900", "n01.example.com").and_then(|job| job.gres).map(|gres| gres.len())
+        };
+        assert_eq!(read(&format!("scontrol: error: Ignoring ControlMachine\n{plain}")), Some(3));
+        for forged in ["a\n   UserId=u2(2) Account=other", "a\n   UserId=u2(2)\nJobId=1 JobName="] {
+            assert_eq!(read(&plain.replace("JobName=a", &format!("JobName={forged}"))), None);
+        }
+        assert_eq!(gpus("shard:2(IDX:1)"), [(1, 1.0)]);
     }
 
     #[test]

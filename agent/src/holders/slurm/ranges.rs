@@ -22,8 +22,11 @@ pub fn numbers(ranges: &str) -> Vec<u64> {
     all.take(MOST_ITEMS).collect()
 }
 
+/// By its full name or its short one, since sites use either.
 pub fn has_host(list: &str, host: &str) -> bool {
-    items(list).any(|pattern| matches(pattern, host))
+    items(list).any(|pattern| {
+        [host, host.split('.').next().unwrap_or(host)].iter().any(|name| matches(pattern, name))
+    })
 }
 
 fn matches(pattern: &str, host: &str) -> bool {
