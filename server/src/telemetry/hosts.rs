@@ -8,14 +8,9 @@ use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use super::inventory::Gpu;
-use super::{DAY, HostPlace, Store, Window};
+use super::{DAY, GONE_AFTER_SECONDS, HostPlace, SILENT_AFTER_SECONDS, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::error::{Error, Result};
-
-/// A host is silent after three intervals, and never sooner than this.
-pub(super) const SILENT_AFTER_SECONDS: i64 = 120;
-/// For an ephemeral host.
-pub(super) const GONE_AFTER_SECONDS: i64 = 900;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type)]
 #[serde(rename_all = "snake_case")]

@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 use utoipa::ToSchema;
 
-use super::hosts::{GONE_AFTER_SECONDS, SILENT_AFTER_SECONDS};
+use super::{GONE_AFTER_SECONDS, SILENT_AFTER_SECONDS};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 

@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use super::hosts::SILENT_AFTER_SECONDS;
 use super::inventory::Inventory;
-use super::{HostPlace, Rollup, RollupBuilder, Store, StoredSample, Window};
+use super::{HostPlace, Rollup, RollupBuilder, SILENT_AFTER_SECONDS, Store, StoredSample, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 

@@ -30,6 +30,11 @@ pub use self::sample::{Part, Reading, State, StoredDevice, StoredSample, WHOLE};
 use crate::clock::Clock;
 use crate::error::Result;
 
+/// A host is silent after three intervals, and never sooner than this.
+const SILENT_AFTER_SECONDS: i64 = 120;
+/// For an ephemeral host.
+const GONE_AFTER_SECONDS: i64 = 900;
+
 pub struct Store {
     pub pool: PgPool,
     pub clock: Clock,

@@ -5,8 +5,7 @@ use gpuherd_protocol::Tags;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::hosts::SILENT_AFTER_SECONDS;
-use super::{Level, Store, Window};
+use super::{Level, SILENT_AFTER_SECONDS, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 

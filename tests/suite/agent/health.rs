@@ -163,7 +163,9 @@ fn a_lost_gpu_stays_listed_with_its_xid_while_the_others_report() {
         || panel(format!("host:{}", lost["id"].as_str().unwrap())),
         |page| page.contains("Remapped rows"),
     );
-    for expected in [">Lost<", ">Needs a reset<", "The GPU fell off the bus", "0000:9b:00.0"] {
+    for expected in
+        [">Lost<", ">Needs a reset<", "The GPU fell off the bus", "0000:9b:00.0", "16 of 16"]
+    {
         assert!(of_host.contains(expected), "{expected}");
     }
     assert!(panel(format!("device:{}", uuid(0))).contains("GPU 0: lost"));

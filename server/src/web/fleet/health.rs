@@ -1,18 +1,18 @@
 //! The health section of a host's or a device's panel.
 
-use gpuherd_protocol::Metric;
+use gpuherd_protocol::{Metric, limits};
 
 use super::subject::Subject;
-use crate::fleet::{Derived, Figures, Measure};
+use crate::error::Result;
+use crate::fleet::{Answer, Derived, Measure, Page};
 use crate::telemetry::hosts::HostStatus;
 use crate::telemetry::inventory::Condition;
 use crate::web::cell::Tile;
 use crate::web::format;
 use crate::web::link::Link;
 
-pub const MEASURES: [Measure; 12] = [
+pub const MEASURES: [Measure; 10] = [
     Measure::Derived(Derived::EccErrors),
-    Measure::Metric(Metric::XidErrors),
     Measure::Metric(Metric::NvlinkErrors),
     Measure::Metric(Metric::PcieReplays),
     Measure::Metric(Metric::RemappedRows),
@@ -22,8 +22,9 @@ pub const MEASURES: [Measure; 12] = [
     Measure::Metric(Metric::ThrottledByPower),
     Measure::Metric(Metric::ThrottledByHeat),
     Measure::Metric(Metric::ThrottledByHardware),
-    Measure::Metric(Metric::PcieLanes),
 ];
+/// Shown for each GPU, since a mean would hide one narrow link.
+pub const LANES: Measure = Measure::Metric(Metric::PcieLanes);
 pub const WIRING: [&str; 5] = ["PCI address", "Lanes", "PCIe group", "NVLink group", "NUMA node"];
 
 #[derive(Default)]
@@ -44,17 +45,25 @@ pub struct GpuNow {
 impl Health {
     /// Of all the host's GPUs, or of `only` one.
     pub fn new(
-        figures: Option<&Figures>,
+        by_device: Option<&Answer>,
         host: Option<&HostStatus>,
         only: Option<&str>,
         here: &Link,
-    ) -> Self {
+    ) -> Result<Self> {
+        let table =
+            by_device.map(|answer| answer.table(&Page::first(limits::DEVICES))).transpose()?;
+        let rows = table.map(|table| table.rows).unwrap_or_default();
         let gpus = host.iter().flat_map(|host| &host.devices);
         let gpus = gpus.filter(|gpu| only.is_none_or(|uuid| *gpu.uuid == *uuid)).map(|gpu| {
             let number = |number: Option<u16>| number.map(|number| number.to_string());
+            let row = rows.iter().find(|row| row.name.as_deref() == Some(&gpu.uuid));
+            let lanes = row
+                .and_then(|row| row.figures.value(LANES))
+                .map(|own| format!("{:.0}", own.number));
+            let most = number(gpu.wiring.pcie_max_lanes).map(|most| format!(" of {most}"));
             let wiring = [
                 gpu.wiring.pci_address.clone(),
-                number(gpu.wiring.pcie_max_lanes),
+                lanes.map(|lanes| lanes + &most.unwrap_or_default()),
                 number(gpu.wiring.pcie_group),
                 number(gpu.nvlink_group),
                 number(gpu.wiring.numa_node),
@@ -69,8 +78,9 @@ impl Health {
                 wiring: wiring.map(|text| text.unwrap_or_else(|| format::ABSENT.into())),
             }
         });
-        let tiles = figures.map(|figures| MEASURES.map(|measure| Tile::of(figures, measure)));
-        Self { figures: tiles.into_iter().flatten().collect(), gpus: gpus.collect() }
+        let figures = by_device.map(Answer::figures);
+        let tiles = figures.map(|figures| MEASURES.map(|measure| Tile::of(&figures, measure)));
+        Ok(Self { figures: tiles.into_iter().flatten().collect(), gpus: gpus.collect() })
     }
 }
 

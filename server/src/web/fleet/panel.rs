@@ -184,7 +184,7 @@ impl Builder<'_> {
         };
         Ok(Panel {
             facts,
-            health: Health::new(Some(&answer.figures()), Some(&status), None, &self.frame.here),
+            health: Health::new(Some(&answer), Some(&status), None, &self.frame.here)?,
             status: Some(status),
             charts: Chart::all(
                 "panel",
@@ -221,12 +221,7 @@ impl Builder<'_> {
         Ok(Panel {
             facts: host.into_iter().chain(facts).collect(),
             recommends: true,
-            health: Health::new(
-                Some(&answer.figures()),
-                status.as_ref(),
-                Some(uuid),
-                &self.frame.here,
-            ),
+            health: Health::new(Some(&answer), status.as_ref(), Some(uuid), &self.frame.here)?,
             charts: Chart::all(
                 "panel",
                 &self.fleet.trend(window, &self.filter, &DEVICE_GRAPHS).await?,
@@ -248,14 +243,15 @@ impl Builder<'_> {
         Ok(Panel {
             heading: self.heading(title),
             problem: Some(sentence(error)),
-            health: Health::new(None, Some(host), only, &self.frame.here),
+            health: Health::new(None, Some(host), only, &self.frame.here)?,
             xids: self.xids().await?,
             ..Panel::default()
         })
     }
 
     async fn answer(&self, grouping: Grouping, tiles: &[Measure]) -> Result<Answer> {
-        let of_health = if grouping == Grouping::Device { &health::MEASURES[..] } else { &[] };
+        let of_health = [&health::MEASURES[..], &[health::LANES]].concat();
+        let of_health = if grouping == Grouping::Device { &of_health[..] } else { &[] };
         let question =
             Question::new(&self.filter, grouping, &[tiles, &COLUMNS, of_health].concat());
         let answer = self.fleet.answer(self.frame.window, question).await?;
