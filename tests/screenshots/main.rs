@@ -18,7 +18,7 @@ fn main() -> std::io::Result<()> {
     ] {
         browser.set_screen(1_440, height, scheme);
         browser.open(path);
-        browser.wait_for("document.querySelector('.chart canvas, .lanes')");
+        browser.wait_for("document.querySelector('.chart canvas, .lanes') && !document.querySelector('.pending')");
         std::fs::write(repository().join(format!("docs/images/{name}.png")), browser.screenshot())?;
     }
     Ok(())
