@@ -11,7 +11,7 @@ demo:
 	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
 
 test:
-	@scripts/install-tools postgresql python3 chromium
+	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager
 	cargo test --locked --workspace $(ARGS)
 
 # The tests that need Slurm's and Kubernetes' own programs.

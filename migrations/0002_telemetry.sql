@@ -10,6 +10,8 @@ CREATE TABLE hosts (
     -- Null, like `description`, until a sample is committed.
     last_sample_time bigint,
     description jsonb,
+    -- When its last batch arrived, however old the samples were.
+    received_at bigint NOT NULL DEFAULT 0,
     interval_seconds integer NOT NULL DEFAULT 0,
     -- Of its newest sample that was longer than a minute.
     last_long_sample_time bigint,

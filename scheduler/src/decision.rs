@@ -53,5 +53,6 @@ pub enum Cause {
     Lost(HostIndex),
     LeaseExpired,
     TimeLimit,
+    Idle,
     Released,
 }

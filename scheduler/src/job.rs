@@ -113,7 +113,7 @@ impl Shape {
     }
 
     /// Whether room in a quota is all that it needs.
-    pub(crate) fn is_guaranteed(&self) -> bool {
+    pub fn is_guaranteed(&self) -> bool {
         self.on_hosts.is_empty()
             && self.selector.is_empty()
             && self.level(Strength::Required).is_none()

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::advisor::Advisor;
 use crate::allocations::Scheduler;
+use crate::notify::Courier;
 use crate::telemetry::Store;
 
 pub type App = Arc<Shared>;
@@ -10,7 +12,19 @@ pub type App = Arc<Shared>;
 pub struct Shared {
     pub store: Store,
     pub scheduler: Scheduler,
+    pub courier: Courier,
     pub site: Site,
+}
+
+impl Shared {
+    pub fn advisor(&self) -> Advisor<'_> {
+        Advisor { store: &self.store, scheduler: &self.scheduler, site_url: &self.courier.site_url }
+    }
+
+    /// What a policy acts through.
+    pub fn services(&self) -> (&Store, &Scheduler) {
+        (&self.store, &self.scheduler)
+    }
 }
 
 /// How the outside reaches this server.

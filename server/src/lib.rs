@@ -3,6 +3,7 @@
 //! The library exists for the binary, the tests and the benchmarks. It is not a stable interface.
 
 pub mod accounts;
+pub mod advisor;
 pub mod allocations;
 mod api;
 mod app;
@@ -13,13 +14,17 @@ pub mod database;
 pub mod demo;
 mod download;
 pub mod error;
+pub mod findings;
 pub mod fleet;
+mod format;
 mod gate;
 pub mod ingest;
 mod installation;
 mod json;
+pub mod notify;
 pub mod ownership;
 mod parameters;
+pub mod policies;
 pub mod service;
 pub mod telemetry;
 mod tls;

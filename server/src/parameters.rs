@@ -3,6 +3,8 @@
 use chrono::{DateTime, Utc};
 
 use crate::error::{Error, Result};
+use crate::findings::list::FindingQuery;
+use crate::findings::{Kind, Severity, Standing, rules};
 use crate::fleet::{Filter, Grouping, Measure, Order, WorkloadOrder, WorkloadQuery};
 
 const MOST_IDS: usize = 100;
@@ -136,6 +138,36 @@ impl Parameters {
             skip: self.numbered_cursor()?,
             limit,
         })
+    }
+
+    pub fn finding_query(&self, limit: usize) -> Result<FindingQuery> {
+        let states = self.choices("state", &Standing::ALL, Standing::name)?;
+        Ok(FindingQuery {
+            states: if states.is_empty() { vec![Standing::Open] } else { states },
+            kinds: self.choices("kind", &Kind::ALL, Kind::name)?,
+            severities: self.choices("severity", &Severity::ALL, Severity::name)?,
+            rules: self.choices(
+                "rule",
+                &Vec::from_iter(rules::ALL.iter().map(|rule| rule.name)),
+                |name| name,
+            )?,
+            filter: self.filter()?,
+            skip: self.numbered_cursor()?,
+            limit,
+        })
+    }
+
+    /// Of a parameter that may be repeated.
+    pub fn choices<T: Copy>(
+        &self,
+        name: &str,
+        all: &[T],
+        name_of: fn(T) -> &'static str,
+    ) -> Result<Vec<T>> {
+        let unknown =
+            || not_one_of(name, &Vec::from_iter(all.iter().copied().map(name_of)).join(", "));
+        let find = |text| all.iter().copied().find(|&own| name_of(own) == text).ok_or_else(unknown);
+        self.all(name).filter(|text| !text.is_empty()).map(find).collect()
     }
 
     pub fn number(&self, name: &str) -> Result<Option<i64>> {

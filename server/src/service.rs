@@ -23,6 +23,7 @@ use crate::allocations::{self, Scheduler};
 use crate::app::{App, Shared, Site};
 use crate::clock::Clock;
 use crate::database::{self, EmbeddedPostgres};
+use crate::notify::{Courier, Delivery};
 use crate::telemetry::{Retention, Store, rebuild, retention};
 use crate::tls::{self, Certificates};
 use crate::{api, demo, web};
@@ -43,6 +44,7 @@ pub struct Settings {
     pub(crate) tls: Option<tls::Source>,
     pub behind_proxy: bool,
     pub retention: Retention,
+    pub delivery: Delivery,
 }
 
 /// Returns after SIGTERM or SIGINT, with its own Postgres stopped.
@@ -112,7 +114,8 @@ async fn serve(
         ca_fingerprint: certificates.as_ref().and_then(Certificates::authority_fingerprint),
     };
     let scheduler = Scheduler::new(store.pool.clone());
-    let app = Arc::new(Shared { store, scheduler, site });
+    let courier = Courier::new(&settings.delivery, own_url(settings, address))?;
+    let app = Arc::new(Shared { store, scheduler, courier, site });
 
     let mut background = JoinSet::new();
     // First, so that the demo's own rebuild is the only one and is done when its link is printed.
@@ -125,6 +128,10 @@ async fn serve(
     background.spawn(async move { shared.scheduler.forever().await });
     let shared = Arc::clone(&app);
     background.spawn(async move { allocations::retention::forever(&shared.store).await });
+    let shared = Arc::clone(&app);
+    background.spawn(async move { shared.advisor().forever().await });
+    let shared = Arc::clone(&app);
+    background.spawn(async move { shared.courier.forever(&shared.store).await });
 
     listener.set_nonblocking(true)?;
     let mut server = axum_server::from_tcp(listener)?
@@ -156,6 +163,19 @@ async fn serve(
     outcome
 }
 
+fn scheme(settings: &Settings) -> &'static str {
+    if settings.tls.is_some() { "https" } else { "http" }
+}
+
+/// For links that are made outside any request.
+fn own_url(settings: &Settings, address: SocketAddr) -> String {
+    let scheme = scheme(settings);
+    settings.public_url.clone().unwrap_or_else(|| match address.ip().is_unspecified() {
+        true => format!("{scheme}://localhost:{}", address.port()),
+        false => format!("{scheme}://{address}"),
+    })
+}
+
 /// Makes sure that there is a way in, and prints it.
 async fn greet(
     settings: &Settings,
@@ -164,12 +184,7 @@ async fn greet(
     tasks: &mut JoinSet<()>,
 ) -> Result<()> {
     let Store { pool, clock, .. } = &app.store;
-    let scheme = if settings.tls.is_some() { "https" } else { "http" };
-    let local = match address.ip().is_unspecified() {
-        true => format!("{scheme}://localhost:{}", address.port()),
-        false => format!("{scheme}://{address}"),
-    };
-    let url = settings.public_url.as_ref().unwrap_or(&local);
+    let (scheme, url) = (scheme(settings), own_url(settings, address));
     let token = settings.bootstrap_token.as_deref();
     let mut lines = vec![format!("gpuherd is listening on {scheme}://{address}")];
     if let Some(fingerprint) = &app.site.ca_fingerprint {

@@ -6,6 +6,7 @@ mod fleet;
 mod history;
 mod load;
 mod planner;
+mod rules;
 mod telemetry;
 mod usage;
 
@@ -15,7 +16,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// Measures the agent, ingest, memory, queries and scheduling, and fails if a target is missed.
+/// Measures the agent, ingest, memory, queries, rules and scheduling, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {
     /// Run only this part

@@ -13,7 +13,7 @@ use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor, eventually};
 use crate::fleet::{Fleet, GPUS_PER_HOST, INTERVAL_SECONDS};
 use crate::load::Agents;
 use crate::usage::{self, Usage};
-use crate::{Flags, Report, history};
+use crate::{Flags, Report, history, rules};
 
 /// "Room to spare" on two cores: the server and Postgres together leave one of them free.
 const MOST_CORES: f64 = 1.0;
@@ -26,7 +26,7 @@ const RUNS_OF_A_QUERY: usize = 40;
 const LENGTH_OF_A_QUERY: Duration = Duration::from_secs(20);
 
 /// Each with its target at p95, in milliseconds.
-const QUERIES: [(&str, &str, Option<f64>); 10] = [
+const QUERIES: [(&str, &str, Option<f64>); 11] = [
     ("24-hour funnel", "/api/v1/fleet/funnel", Some(100.0)),
     ("Fleet page, 1 hour", "/fleet?by=host&window=1h", Some(150.0)),
     ("Fleet page, 24 hours", FLEET_PAGE, Some(300.0)),
@@ -36,6 +36,7 @@ const QUERIES: [(&str, &str, Option<f64>); 10] = [
     ("Map, 24 hours", "/fleet/map", None),
     ("24-hour hosts, every metric", "/api/v1/fleet?by=host&sort=waste", None),
     ("Overview, 24 hours", "/", None),
+    ("Recommendations", "/recommendations", None),
     ("Search for a user's workloads", "/workloads?q=user-4242", None),
 ];
 
@@ -117,6 +118,8 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
                 None => report.line(&format!("{what}: refusals"), 1.0, "or more", Some(0.0)),
             }
         }
+        println!("Rules, while the pushes go on");
+        rules::measure(&server, report);
         querying.store(false, Ordering::Relaxed);
         pushes.join().ok().context("the pushes panicked")?
     })?;
@@ -148,7 +151,7 @@ fn last_tick() -> i64 {
 }
 
 fn wait_until_counted(server: &Server, fleet: Fleet, window: Window) {
-    let path = format!("/api/v1/fleet/funnel?from={}", rfc3339(window.from));
+    let path = format!("/api/v1/fleet/funnel?tag=provider:aws&from={}", rfc3339(window.from));
     let expected = (fleet.gpus() as i64 * (window.to - window.from)) as f64;
     let gpu_seconds = || {
         std::thread::sleep(Duration::from_millis(250));

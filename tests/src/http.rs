@@ -60,6 +60,11 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn patch(&self, path: &str, body: &Value) -> Reply {
+        Reply::to(self.request(Method::PATCH, path).json(body))
+    }
+
+    #[track_caller]
     pub fn delete(&self, path: &str) -> Reply {
         Reply::to(self.request(Method::DELETE, path))
     }

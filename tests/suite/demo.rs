@@ -42,6 +42,19 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     let before = last_sample();
     eventually(last_sample, |now| *now != before);
 
+    let stories = [
+        ("allocated_idle", "tag=service:jupyter&tag=host:east-h100-28"),
+        ("cpu_saturated", "tag=service:train-video"),
+        ("thermal_throttling", "tag=host:east-h100-07"),
+        ("unallocated", "tag=team:research&tag=cluster:east"),
+    ];
+    for (rule, filter) in stories {
+        eventually(
+            || get(&format!("/api/v1/findings?rule={rule}&{filter}")),
+            |now| now["count"] != 0,
+        );
+    }
+
     demo.api.post(INGEST, &idle_batch("real", &[past_hour()])).assert_problem(403, &["simulated"]);
 
     // Even on the demo's own database, a real organisation sees none of it.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use gpuherd::findings::{Rule, rules};
 use gpuherd::fleet::Measure;
 use gpuherd_protocol::{Aggregation, Metric, Scope};
 use gpuherd_tests::repository;
@@ -45,9 +46,35 @@ fn the_metrics_page_lists_the_catalogue() {
     });
     let (metrics, derived) =
         (String::from_iter(Metric::ALL.iter().map(row)), String::from_iter(derived));
-    let expected = format!("{head}{RULE}{metrics}{DERIVED}{derived}");
+    check_page("docs/metrics.md", &format!("{head}{RULE}{metrics}{DERIVED}{derived}"));
+}
+
+#[test]
+fn the_recommendations_page_lists_the_rules() {
+    const RULE: &str = "|---|---|---|---|---|\n";
+    let page = fs::read_to_string(repository().join("docs/recommendations.md")).unwrap();
+    let (head, rest) = page.split_once(RULE).unwrap();
+    let tail =
+        String::from_iter(rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')));
+    let row = |rule: &&Rule| {
+        let hold = match rule.hold_seconds {
+            None => "None".to_owned(),
+            Some(seconds @ ..3_600) => format!("{} min", seconds / 60),
+            Some(seconds) => format!("{} h", seconds / 3_600),
+        };
+        let (kind, severity) = (rule.kind.name(), rule.severity.name());
+        let saves = if rule.saves.is_some() { " It has a saving." } else { "" };
+        format!("| `{}` | {kind} | {severity} | {hold} | {}{saves} |\n", rule.name, rule.meaning)
+    };
+    let rows = String::from_iter(rules::ALL.iter().map(row));
+    check_page("docs/recommendations.md", &format!("{head}{RULE}{rows}{tail}"));
+}
+
+#[track_caller]
+fn check_page(name: &str, expected: &str) {
+    let path = repository().join(name);
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, &expected).unwrap();
+        fs::write(&path, expected).unwrap();
     }
     assert!(fs::read_to_string(&path).unwrap() == expected, "run `UPDATE_DOCS=1 make test`");
 }

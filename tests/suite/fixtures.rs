@@ -80,7 +80,7 @@ pub struct Lab {
     pub organisation: OrganisationId,
     now: Arc<AtomicI64>,
     postgres: EmbeddedPostgres,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Lab {
@@ -93,7 +93,11 @@ impl Lab {
         let clock = Clock::new(move || from_unix(seen.load(Ordering::Relaxed)));
         let store = Store::open(pool, clock, Retention::default()).await.unwrap();
         let organisation = organisations::ensure_first(&store.pool, false, None, from_unix(start));
-        Self { organisation: organisation.await.unwrap(), store, now, postgres, _dir: dir }
+        Self { organisation: organisation.await.unwrap(), store, now, postgres, dir }
+    }
+
+    pub fn database_url(&self) -> String {
+        gpuherd_tests::Server::database_url_in(self.dir.path())
     }
 
     pub fn set_time(&self, now: i64) {

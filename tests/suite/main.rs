@@ -10,6 +10,7 @@ mod demo;
 mod docs;
 mod end_to_end;
 mod faults;
+mod findings;
 mod fixtures;
 mod fleet;
 mod gpu_check;

@@ -21,6 +21,13 @@ impl Planner {
         self.end(id, Some(Cause::Released));
     }
 
+    /// Gives it notice for being idle, after which it ends. Only running work gets that.
+    pub fn reclaim(&mut self, id: JobId) {
+        if self.job(id).is_some_and(|job| job.status.phase == Phase::Running) {
+            self.give_notice(id, Cause::Idle, None);
+        }
+    }
+
     /// Its client has left what is under notice. Without a notice, nothing changes.
     pub fn confirm(&mut self, id: JobId) {
         self.take_back(id, Millis::MAX);
@@ -95,7 +102,9 @@ impl Planner {
             }
             match cause {
                 _ if only.is_some() => {}
-                Cause::LeaseExpired | Cause::TimeLimit => status.phase = Phase::Ending,
+                Cause::LeaseExpired | Cause::TimeLimit | Cause::Idle => {
+                    status.phase = Phase::Ending
+                }
                 Cause::Preempted { .. } | Cause::LendLimit => {
                     (status.phase, status.evictions) = (Phase::Yielding, status.evictions + 1);
                 }

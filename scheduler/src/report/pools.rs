@@ -1,8 +1,9 @@
 use gpuherd_protocol::scheduling::{Pool, TeamUse};
 
+use crate::gpus::GpuSet;
 use crate::ledger::{Account, Stay};
 use crate::plan::Planner;
-use crate::site::PoolIndex;
+use crate::site::{HostIndex, PoolIndex};
 
 impl Planner {
     /// In the site's order.
@@ -29,6 +30,11 @@ impl Planner {
             }
         }
         uses.into_iter().enumerate().map(|(pool, uses)| self.pool(pool, uses)).collect()
+    }
+
+    /// Usable, and neither allocated nor held for a waiting job.
+    pub fn free_on(&self, host: HostIndex) -> GpuSet {
+        self.ledger.nodes[host].free
     }
 
     fn pool(&self, index: PoolIndex, mut teams: Vec<TeamUse>) -> Pool {

@@ -32,16 +32,7 @@ impl Planner {
         if let Some(why) = self.site().misfit(&job.shape) {
             return Some(Reason::new("no_hardware", format!("The hardware has changed: {why}.")));
         }
-        let promise = |&pool: &PoolIndex| {
-            let (own, fits) = (&self.ledger.pools[pool], self.site().could_run(pool, &job.shape));
-            let account = &own.accounts[job.team];
-            let open = account.quota.saturating_sub(account.reserved);
-            match job.shape.class {
-                Class::Reserved => (fits, open, account.quota),
-                _ => (fits, own.free_gpus, open),
-            }
-        };
-        let pool = self.pools_for(job).into_iter().rev().max_by_key(promise)?;
+        let pool = self.likeliest_pool(job)?;
         Some(match job.shape.class {
             Class::Reserved => self.why_not_in_quota(job, pool),
             Class::Elastic => self.why_not_borrowing(job, pool),
@@ -51,6 +42,20 @@ impl Planner {
                 Reason::new(&then.code, format!("{} {}", then.message, first.message))
             }
         })
+    }
+
+    /// Where a waiting job has the best chance.
+    pub fn likeliest_pool(&self, job: &Job) -> Option<PoolIndex> {
+        let promise = |&pool: &PoolIndex| {
+            let (own, fits) = (&self.ledger.pools[pool], self.site().could_run(pool, &job.shape));
+            let account = &own.accounts[job.team];
+            let open = account.quota.saturating_sub(account.reserved);
+            match job.shape.class {
+                Class::Reserved => (fits, open, account.quota),
+                _ => (fits, own.free_gpus, open),
+            }
+        };
+        self.pools_for(job).into_iter().rev().max_by_key(promise)
     }
 
     fn why_not_in_quota(&self, job: &Job, index: PoolIndex) -> Reason {

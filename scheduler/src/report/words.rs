@@ -58,6 +58,7 @@ fn cause(site: &Site, cause: Cause) -> (&'static str, String) {
         }
         Cause::LeaseExpired => ("lease_expired", "Its lease was not renewed.".into()),
         Cause::TimeLimit => ("time_limit", "It reached its time limit.".into()),
+        Cause::Idle => ("idle", "It held its GPUs idle, and was not extended.".into()),
         Cause::Released => ("released", "It was released.".into()),
     }
 }

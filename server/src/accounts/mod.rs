@@ -3,7 +3,7 @@
 pub mod organisations;
 mod passwords;
 pub mod preferences;
-mod secret;
+pub(crate) mod secret;
 pub mod setup;
 pub mod sign_ins;
 pub mod tokens;

@@ -137,6 +137,18 @@ impl State {
         Ok(())
     }
 
+    /// Gives it notice for being idle.
+    pub fn reclaim(&mut self, id: JobId) {
+        self.tell(|planner| planner.reclaim(id));
+    }
+
+    /// Puts something that a policy did into a live allocation's history.
+    pub fn note(&mut self, id: JobId, kind: &str, text: String) {
+        if self.edit(id).is_some() {
+            self.log(kind, None, Some(id), Reason::new(kind, text));
+        }
+    }
+
     fn tell(&mut self, news: impl FnOnce(&mut Planner)) {
         let built = self.built();
         news(&mut built.planner);
@@ -218,8 +230,14 @@ impl State {
     }
 
     /// It replaces any cordon of just the same host or device.
-    pub fn cordon(
+    pub fn cordon(&mut self, new: NewCordon) -> Result<Cordon> {
+        self.cordon_for(None, new)
+    }
+
+    /// A policy's cordon stands beside a person's, so that lifting one never lifts the other.
+    pub fn cordon_for(
         &mut self,
+        finding: Option<i64>,
         NewCordon { host, device, drain, reason }: NewCordon,
     ) -> Result<Cordon> {
         reason.iter().try_for_each(|text| check_text(format_args!("reason"), text))?;
@@ -244,9 +262,12 @@ impl State {
             device,
             drain,
             reason,
+            finding,
         };
-        let is_same =
-            |own: &mut Cordon| own.host_id == cordon.host_id && own.device == cordon.device;
+        let is_same = |own: &mut Cordon| {
+            (&own.host_id, &own.device) == (&cordon.host_id, &cordon.device)
+                && own.finding.is_some() == finding.is_some()
+        };
         let replaced = self.terms.cordons.extract_if(.., |_, own| is_same(own));
         self.changes.terms.extend(replaced.map(|(id, _)| Edited::Cordon(id)));
         self.terms.cordons.insert(cordon.id, cordon.clone());

@@ -16,7 +16,8 @@ pub struct Event {
     pub id: i64,
     pub time: DateTime<Utc>,
     /// For an allocation: `submitted`, `waiting`, `claimed`, `claim_dropped`, `started`, `promoted`,
-    /// `grew`, `notice`, `shrank`, `requeued` or `ended`. Otherwise `team`, `cordon` or `settings`.
+    /// `grew`, `notice`, `shrank`, `requeued`, `ended`, `idle_warning` or `extended`.
+    /// Otherwise `team`, `cordon` or `settings`.
     pub kind: String,
     pub team: Option<String>,
     pub allocation: Option<String>,

@@ -9,6 +9,7 @@ mod dry_run;
 pub mod events;
 pub mod executor;
 mod layout;
+mod pressure;
 mod record;
 mod request;
 pub mod retention;
@@ -21,6 +22,7 @@ mod wakes;
 
 pub use self::commands::Scope;
 pub use self::dry_run::DryRun;
+pub use self::pressure::{Pressure, Waiting};
 pub use self::record::Listing;
 pub use self::request::parse as parse_request;
 pub use self::service::{LONGEST_WAIT_SECONDS, Scheduler};

@@ -66,6 +66,8 @@ pub struct Cordon {
     pub device: Option<String>,
     pub drain: bool,
     pub reason: Option<String>,
+    /// The finding for which the policy on bad GPUs made it. Null if a person did.
+    pub finding: Option<i64>,
     pub created_at: DateTime<Utc>,
 }
 

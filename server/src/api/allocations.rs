@@ -75,10 +75,7 @@ pub async fn list_allocations(
     member: Member,
 ) -> Result<Json<AllocationList>, Problem> {
     let parameters = member.only(&["team", "state", "limit", "cursor"])?;
-    let state = |name| Stage::ALL.into_iter().find(|state| state.name() == name);
-    let states: Option<Vec<Stage>> = parameters.all("state").map(state).collect();
-    let states =
-        states.ok_or_else(|| not_one_of("state", "queued, running, releasing or ended"))?;
+    let states = parameters.choices("state", &Stage::ALL, Stage::name)?;
     let listing = Listing {
         states: if states.is_empty() { Stage::LIVE.into() } else { states },
         team: member.scope.narrow(parameters.get("team"))?,

@@ -5,11 +5,14 @@ mod allocations;
 mod auth;
 mod body;
 mod carbon;
+mod destinations;
 mod events;
+mod findings;
 mod fleet;
 mod health;
 mod hosts;
 mod ingest;
+mod policies;
 mod prices;
 mod problem;
 mod scheduler;
@@ -44,7 +47,7 @@ const DOCUMENT_PATH: &str = "/api/v1/openapi.json";
     info(title = "gpuherd", description = "Times are RFC 3339. Errors are RFC 9457 problem documents."),
     security(("token" = [])),
     paths(openapi_document),
-    components(schemas(ProblemDocument)),
+    components(schemas(ProblemDocument, crate::notify::Notice)),
 )]
 struct Api;
 
@@ -87,6 +90,23 @@ pub fn router() -> Router<App> {
         .routes(routes!(scheduler::get_demand))
         .routes(routes!(scheduler::get_timeline))
         .routes(routes!(events::list_events))
+        .routes(routes!(findings::list_findings))
+        .routes(routes!(findings::get_finding, findings::change_finding))
+        .routes(routes!(findings::get_evidence))
+        .routes(routes!(findings::list_finding_rules))
+        .routes(routes!(findings::tune_rule))
+        .routes(routes!(findings::preview_tuning))
+        .routes(routes!(findings::list_mutes, findings::create_mute))
+        .routes(routes!(findings::delete_mute))
+        .routes(routes!(policies::get_policies, policies::change_policies))
+        .routes(routes!(policies::list_actions))
+        .routes(routes!(policies::undo_action))
+        .routes(routes!(policies::extend_allocation))
+        .routes(routes!(policies::get_recovered))
+        .routes(routes!(destinations::list_destinations, destinations::create_destination))
+        .routes(routes!(destinations::delete_destination))
+        .routes(routes!(destinations::test_destination))
+        .routes(routes!(destinations::list_messages))
         .routes(routes!(tokens::list_tokens, tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .split_for_parts();

@@ -87,14 +87,25 @@ fn describe(parameters: Vec<(&str, RefOr<Schema>, &str)>) -> Vec<Parameter> {
 }
 
 impl IntoParams for Selection {
-    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+    fn into_params(place: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
         let format = Some(SchemaFormat::KnownFormat(KnownFormat::DateTime));
         let time: RefOr<Schema> =
             ObjectBuilder::new().schema_type(Type::String).format(format).into();
-        let texts = Vec::<String>::schema;
-        describe(vec![
+        let edges = describe(vec![
             ("from", time.clone(), "By default a day before `to`. Whole hours are exact"),
             ("to", time, "By default now"),
+        ]);
+        [edges, Narrowing::into_params(place)].concat()
+    }
+}
+
+/// Describes the filters.
+pub struct Narrowing;
+
+impl IntoParams for Narrowing {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        let texts = Vec::<String>::schema;
+        describe(vec![
             ("tag", texts(), "`key:value`. The same key is OR, and different keys are AND"),
             ("untagged", texts(), "A key. Parts without that tag match too"),
             ("q", String::schema(), "Words that must each be in a name, an id or a tag"),

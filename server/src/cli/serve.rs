@@ -1,14 +1,15 @@
 //! The flags of `serve` and `demo`, checked and turned into the service's settings.
 
 use std::env;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::Uri;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
+use crate::notify::{Delivery, Mail};
 use crate::service::Settings;
 use crate::telemetry::Retention;
 use crate::tls::Source;
@@ -52,6 +53,17 @@ pub struct Flags {
           default_value_t = Retention::default().rollup_days,
           value_parser = clap::value_parser!(u16).range(2..=3_660))]
     rollup_retention_days: u16,
+    /// The mail server for notifications: smtps://USER:PASSWORD@HOST, smtp://HOST:587?tls=required,
+    /// or smtp://HOST:25 with no encryption
+    #[arg(long, env = "GPUHERD_SMTP_URL", value_name = "URL", hide_env_values = true)]
+    smtp_url: Option<String>,
+    /// The sender of that mail, such as "gpuherd <gpuherd@example.com>"
+    #[arg(long, env = "GPUHERD_MAIL_FROM", value_name = "ADDRESS")]
+    mail_from: Option<String>,
+    /// A loopback, private or link-local address or network that notifications may be sent to;
+    /// repeat for more
+    #[arg(long, env = "GPUHERD_ALLOW_DESTINATIONS", value_name = "CIDR", value_delimiter = ',')]
+    allow_destination: Vec<String>,
 }
 
 impl Flags {
@@ -77,6 +89,7 @@ impl Flags {
         );
         Ok(Settings {
             demo,
+            delivery: self.delivery()?,
             listen,
             data_dir: self.data_dir.map_or_else(|| default_data_dir(demo), Ok)?,
             database_url: variable("DATABASE_URL"),
@@ -86,6 +99,29 @@ impl Flags {
             behind_proxy: self.behind_proxy,
             retention: Retention { sample_days, rollup_days },
         })
+    }
+
+    fn delivery(&self) -> Result<Delivery> {
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let mail = match (given(&self.smtp_url), given(&self.mail_from)) {
+            (None, None) => None,
+            (Some(smtp_url), Some(from)) => {
+                let from = from
+                    .parse()
+                    .context("--mail-from is not an address such as gpuherd@example.com")?;
+                Some(Mail { smtp_url, from })
+            }
+            _ => bail!("give --smtp-url and --mail-from together"),
+        };
+        let network = |text: &str| {
+            let network = text.parse().ok().or(text.parse::<IpAddr>().ok().map(Into::into));
+            network.with_context(|| {
+                format!("--allow-destination {text} is not like 10.0.0.5 or 10.0.0.0/24")
+            })
+        };
+        let allowed =
+            self.allow_destination.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        Ok(Delivery { mail, allowed: allowed.map(network).collect::<Result<_>>()? })
     }
 
     fn tls(&self, listen: SocketAddr) -> Result<Option<Source>> {

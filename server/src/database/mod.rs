@@ -25,6 +25,8 @@ pub enum Lock {
     Partitions = 1,
     FirstAccount = 2,
     Scheduler = 3,
+    Rules = 4,
+    Policies = 5,
 }
 
 impl Lock {
@@ -35,9 +37,18 @@ impl Lock {
 
     /// One for each organisation, by its number.
     pub async fn hold_for(self, db: &mut PgConnection, organisation: i32) -> sqlx::Result<()> {
-        let key = i64::from(organisation) << 32 | self as i64;
-        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(key).execute(db).await?;
-        Ok(())
+        let query = sqlx::query("SELECT pg_advisory_xact_lock($1)");
+        query.bind(self.key(organisation)).execute(db).await.map(drop)
+    }
+
+    /// False if another has it.
+    pub async fn try_for(self, db: &mut PgConnection, organisation: i32) -> sqlx::Result<bool> {
+        let query = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1)");
+        query.bind(self.key(organisation)).fetch_one(db).await
+    }
+
+    fn key(self, organisation: i32) -> i64 {
+        i64::from(organisation) << 32 | self as i64
     }
 }
 

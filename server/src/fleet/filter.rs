@@ -118,6 +118,11 @@ impl Filter {
         filter
     }
 
+    /// Each key with the values that it allows, and the words.
+    pub fn conditions(&self) -> (&BTreeMap<String, BTreeSet<Option<String>>>, &[String]) {
+        (&self.tags, &self.words)
+    }
+
     pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
         self.tags.keys().map(String::as_str)
     }

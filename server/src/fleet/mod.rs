@@ -27,7 +27,7 @@ pub use self::facets::Facet;
 pub use self::figures::{
     Cost, Devices, Figures, Funnel, GpuHours, Row, RowHost, Table, Unreported, Value,
 };
-pub use self::filter::Filter;
+pub use self::filter::{Filter, holder_can_set};
 pub use self::keys::{QUICK_FILTERS, tag_keys};
 pub use self::map::{Map, MapCell};
 pub use self::measure::{Derived, Measure};

@@ -69,7 +69,19 @@ impl Fleet<'_> {
     /// One graph for each measure, with a line for each of the answer's largest groups by the first
     /// measure, and one for the rest.
     pub async fn series(&self, of: &Answer, measures: &[Measure], lines: usize) -> Result<Series> {
+        self.series_led_by(of, measures, lines, &[]).await
+    }
+
+    /// The groups with these names get lines before any others.
+    pub async fn series_led_by(
+        &self,
+        of: &Answer,
+        measures: &[Measure],
+        lines: usize,
+        names: &[String],
+    ) -> Result<Series> {
         let mut leaders = of.sorted(Order { by: measures.first().copied(), descending: true });
+        leaders.sort_by_cached_key(|group| !names.iter().any(|name| Some(&**name) == group.name()));
         // One line for "the rest" of a single group would only hide its name.
         leaders.truncate(if leaders.len() == lines + 1 { lines + 1 } else { lines });
         let keys = Vec::from_iter(leaders.iter().map(|group| group.key.clone()));

@@ -15,9 +15,9 @@ use self::parts::{Divider, HolderIds, Ids};
 use crate::accounts::OrganisationId;
 use crate::allocations::bookings;
 use crate::error::Result;
-use crate::json;
 use crate::telemetry::log::{self, Entry};
 use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, Window, tags, xids};
+use crate::{findings, json};
 
 /// Takes up to a few hundred milliseconds, so run it off the async threads.
 pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
@@ -52,9 +52,12 @@ pub async fn accept(
     allocations::stamp(&mut batch, &bookings);
 
     let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
-    xids::record(store, organisation, place, &batch.samples).await?;
+    let has_fault = xids::record(store, organisation, place, &batch.samples).await?;
     receipt.accepted_samples =
         log::append(store, organisation, place, &batch.host, inventory, &entries).await?;
+    if has_fault {
+        findings::hurry(store, organisation).await?;
+    }
     receipt.duplicate_samples = in_time - receipt.accepted_samples;
     receipt.dropped_readings = dropped_readings;
     Ok(receipt)

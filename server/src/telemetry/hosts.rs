@@ -64,6 +64,22 @@ pub struct HostStatus {
     pub devices: Vec<Gpu>,
     #[serde(skip)]
     pub number: i64,
+    #[serde(skip)]
+    #[sqlx(flatten)]
+    pub trace: Trace,
+}
+
+/// What the rules need to know of a host, beyond what it says of itself.
+#[derive(Debug, Default, sqlx::FromRow)]
+pub struct Trace {
+    pub block: i32,
+    pub interval_seconds: i32,
+    pub received_at: i64,
+    /// Of its newest sample that had GPUs.
+    pub last_reading: Option<i64>,
+    pub device_ids: Vec<i64>,
+    /// In its newest sample.
+    pub workload_ids: Vec<i64>,
 }
 
 /// What a query needs to know of a host.
@@ -101,6 +117,11 @@ pub enum Which<'a> {
     Id(&'a str),
 }
 
+/// How long a host may be quiet before it is silent.
+pub fn patience_seconds(interval_seconds: i32) -> i64 {
+    SILENT_AFTER_SECONDS.max(3 * i64::from(interval_seconds))
+}
+
 /// In the order first seen, starting after the host numbered `after`.
 pub async fn list(
     store: &Store,
@@ -113,7 +134,9 @@ pub async fn list(
         "SELECT id AS number, description, presence, kind.life,
                 to_timestamp(last_sample_time) AS last_sample_at,
                 cardinality(device_ids) AS device_count,
-                coalesce(inventory -> 'gpus', '[]') AS devices
+                coalesce(inventory -> 'gpus', '[]') AS devices,
+                block, interval_seconds, received_at, upper(reported) - $3 AS last_reading,
+                device_ids, workload_ids
          FROM hosts,
               coalesce(hosts.life, CASE WHEN description ? 'ephemeral' THEN 'ephemeral'
                                         ELSE 'permanent' END) AS kind (life),

@@ -53,6 +53,7 @@ pub async fn append(
          ), host AS (
              UPDATE hosts SET
                  last_sample_time = greatest(last_sample_time, $8),
+                 received_at = $16,
                  last_long_sample_time = greatest(
                      last_long_sample_time, (SELECT max(time) FROM entries WHERE seconds > 60)),
                  description = CASE WHEN last_sample_time >= $8 THEN description ELSE $9 END,
@@ -108,6 +109,7 @@ pub async fn append(
     .bind(REACH_SECONDS)
     .bind(Vec::from_iter(workload_ids))
     .bind(inventory.map(Json))
+    .bind(store.clock.unix())
     .fetch_one(&store.pool)
     .await?;
     Ok(added as usize)

@@ -178,6 +178,11 @@ impl<'a> Scan<'a> {
         Ok(Self { snapshot, organisation, plan, spans })
     }
 
+    /// Of the next run of rows.
+    pub fn next_level(&self) -> Option<Level> {
+        self.spans.as_slice().first().map(|span| span.level)
+    }
+
     /// The next run of rows, until none is left.
     pub fn next_rows(&mut self) -> Option<BoxStream<'_, Result<(i64, Rollup)>>> {
         let (span, Plan { blocks, wanted, .. }) = (self.spans.next()?, self.plan);

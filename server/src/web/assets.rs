@@ -21,9 +21,10 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &[u8]); 11] = [
+const FILES: [(&str, &str, &[u8]); 12] = [
     asset!("base.css", CSS),
     asset!("figures.css", CSS),
+    asset!("findings.css", CSS),
     asset!("fleet.css", CSS),
     asset!("scheduler.css", CSS),
     asset!("app.js", SCRIPT),

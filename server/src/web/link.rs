@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use crate::parameters::{FILTER, Parameters};
 
 pub const FLEET: &str = "/fleet";
+pub const RECOMMENDATIONS: &str = "/recommendations";
 pub const SCHEDULER: &str = "/scheduler";
 pub const WORKLOADS: &str = "/workloads";
 

@@ -6,13 +6,14 @@ mod cell;
 mod chart;
 mod demand;
 mod entry;
+mod fields;
 mod fleet;
-mod format;
 mod frame;
 mod funnel;
 mod link;
 mod overview;
 mod page;
+mod recommendations;
 mod scheduler;
 mod session;
 mod settings;
@@ -29,7 +30,7 @@ use tower_http::csrf::{CsrfLayer, ProtectionError};
 use self::page::PageError;
 use crate::app::App;
 use crate::error::Error;
-use crate::gate;
+use crate::{format, gate};
 
 const FORM_BYTES: usize = 32 << 10;
 
@@ -48,6 +49,7 @@ pub fn router() -> Router<App> {
         .route(fleet::regions::SUGGESTIONS_PATH, get(fleet::regions::suggestions))
         .route(link::WORKLOADS, get(workloads::list))
         .route("/workloads/{number}", get(workloads::show))
+        .merge(recommendations::router())
         .merge(scheduler::router())
         .merge(settings::router())
         .route(session::SIGN_IN_PATH, get(entry::show_sign_in).post(entry::sign_in))

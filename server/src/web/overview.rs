@@ -10,15 +10,18 @@ use super::demand::{Gauge, gauges};
 use super::frame::Frame;
 use super::link::{FLEET, Link, SCHEDULER, WORKLOADS};
 use super::page::{PageResult, render};
+use super::recommendations::Shortlist;
 use super::{add_host, format, funnel, workloads};
 use crate::accounts::sign_ins::Viewer;
 use crate::allocations::demand;
 use crate::app::App;
 use crate::demo;
 use crate::error::Error;
+use crate::findings::list::FindingQuery;
 use crate::fleet::{Derived, Fleet, Funnel, Grouping, Measure, Page, Question, Row, Table};
 use crate::fleet::{WorkloadOrder, WorkloadQuery};
 use crate::ownership::TEAM;
+use crate::policies::recoveries::{self, Recovered};
 use crate::telemetry::hosts::{self, HostStatus, Presence, Which};
 
 const ROWS: usize = 6;
@@ -45,6 +48,9 @@ struct OverviewPage {
     charts: Vec<Chart>,
     rankings: [Ranking; 3],
     gauges: Vec<Gauge>,
+    findings: Shortlist,
+    /// It is kept for the whole organisation, so a filtered page has none.
+    recovered: Option<Recovered>,
     troubled: Vec<HostStatus>,
     more_troubled: bool,
 }
@@ -125,7 +131,19 @@ pub async fn show(
         true => gauges(&demand::over(&store.pool, organisation, frame.window, [None; 2]).await?),
         false => Vec::new(),
     };
+    let recovered = match frame.chips().is_empty() {
+        true => Some(recoveries::summary(store, organisation).await?),
+        false => None,
+    };
     render(&OverviewPage {
+        findings: Shortlist::load(
+            &app,
+            &viewer,
+            &FindingQuery::open(&frame.filter, 3),
+            &frame.link,
+        )
+        .await?,
+        recovered,
         viewer,
         frame,
         funnel,

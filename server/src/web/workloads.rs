@@ -9,10 +9,13 @@ use super::chart::Chart;
 use super::frame::Frame;
 use super::link::{FLEET, Link, WORKLOADS};
 use super::page::{self, PageResult, render};
+use super::recommendations::Shortlist;
 use super::{format, funnel};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::findings::Standing;
+use crate::findings::list::FindingQuery;
 use crate::fleet::{Derived, Filter, Fleet, Grouping, Measure, Order, Page, Question, Row, Table};
 use crate::fleet::{WorkloadOrder, WorkloadRow, WorkloadTable};
 use crate::telemetry::Window;
@@ -69,6 +72,7 @@ struct WorkloadPage {
     graph: Measure,
     charts: Vec<Chart>,
     gpus: Table,
+    findings: Shortlist,
 }
 
 pub fn link(row: &WorkloadRow) -> Link {
@@ -128,7 +132,12 @@ pub async fn show(
     let duration = format::duration((end - row.workload.started_at).num_seconds());
     let slowest_first = Order { by: Some(SM), descending: false };
     let gpus = answer.table(&Page { order: slowest_first, limit: MOST_GPUS, cursor: None })?;
+    let states =
+        if row.workload.ended_at.is_some() { Standing::ALL.into() } else { vec![Standing::Open] };
+    let own = Link::to(WORKLOADS).and("workload", number);
+    let query = FindingQuery { states, ..FindingQuery::open(&filter, 8) };
     render(&WorkloadPage {
+        findings: Shortlist::load(&app, &viewer, &query, &own).await?,
         viewer,
         frame,
         row,

@@ -16,6 +16,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
     for _ in 0..2 {
         ask(&site.server.api, "owner", "reserved", 8, json!({"lease_seconds": 3_600}));
     }
+    let finding = super::findings::with_findings(&site.server);
     let pages = [
         "/",
         "/fleet?by=cluster&open=in%3Deast&tag=provider:aws",
@@ -25,6 +26,12 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/fleet?panel=device:GPU-east-2-0",
         "/workloads",
         &format!("/workloads/{workload}"),
+        "/recommendations",
+        &finding,
+        "/recommendations/actions",
+        "/recommendations/rules",
+        "/recommendations/rules/stalled",
+        "/recommendations/mutes",
         "/scheduler",
         "/scheduler/allocations/1",
         "/scheduler/ask",
@@ -34,6 +41,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/settings/teams",
         "/settings/hosts",
         "/settings/carbon",
+        "/settings/notifications",
         "/settings/tokens",
         "/hosts/add",
         "/sign-in",

@@ -78,7 +78,7 @@ impl Column {
             Self::Recommendation => [
                 "recommendation",
                 "Recommendation",
-                "What to do about this row. No rules check for that yet.",
+                "The gravest finding that is open on this row now, and how many more there are.",
             ],
         }
     }

@@ -5,11 +5,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Settings;
 use super::columns::Column;
 use super::subject::{Subject, describe};
+use crate::accounts::OrganisationId;
 use crate::error::Result;
+use crate::findings::list::{self, Brief, FindingQuery, Reach};
 use crate::fleet::{Answer, Filter, Grouping, Measure, Order, Page, Question, Row};
 use crate::parameters::Parameters;
+use crate::telemetry::Store;
 use crate::web::frame::Frame;
-use crate::web::link::Link;
+use crate::web::link::{Link, RECOMMENDATIONS, TIME};
+use crate::web::recommendations;
 
 const ROWS: usize = 100;
 /// Each is one more tally. Opening another closes the oldest.
@@ -41,6 +45,8 @@ pub struct TreeRow {
     pub toggle: Option<Link>,
     pub open: bool,
     pub row: Row,
+    subject: Subject,
+    pub advice: Option<(Brief, String)>,
     /// Under the last of an open row's children, when there are more than it shows.
     pub more: Vec<(usize, Link)>,
 }
@@ -117,6 +123,32 @@ impl Inventory {
             next: table.next,
         })
     }
+
+    pub async fn add_findings(
+        &mut self,
+        store: &Store,
+        organisation: OrganisationId,
+        frame: &Frame,
+    ) -> Result<()> {
+        let entry = |row: &TreeRow| match &row.subject {
+            Subject::Group { key, value } => Some(Reach::Tag(key, value.as_ref()?).entry()),
+            Subject::Host(id) => Some(Reach::Host(id).entry()),
+            Subject::Device(uuid) => Some(Reach::Device(uuid).entry()),
+        };
+        let (query, entries) =
+            (FindingQuery::open(&frame.filter, 0), self.rows.iter().filter_map(entry).collect());
+        let briefs = list::briefs(store, organisation, &query, entries).await?;
+        for row in &mut self.rows {
+            let link = |brief: &Brief| match brief.count {
+                1 => recommendations::path(brief.id),
+                _ => row.subject.narrow(&frame.link).at(RECOMMENDATIONS).without(&TIME).to_string(),
+            };
+            row.advice = entry(row)
+                .and_then(|entry| briefs.get(&entry))
+                .map(|brief| (brief.clone(), link(brief)));
+        }
+        Ok(())
+    }
 }
 
 fn headings(link: &Link, settings: &Settings) -> Vec<Heading> {
@@ -190,6 +222,8 @@ impl Tree<'_> {
                 toggle,
                 open,
                 row,
+                subject: subject.clone(),
+                advice: None,
                 more: Vec::new(),
             });
 

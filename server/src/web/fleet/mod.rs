@@ -23,11 +23,14 @@ use super::chart::Chart;
 use super::frame::Frame;
 use super::link::{Choice, FLEET, Link};
 use super::page::{PageResult, render};
+use super::recommendations::{self, Shortlist};
 use super::{add_host, format, funnel};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::download;
 use crate::error::Result;
+use crate::findings::Kind;
+use crate::findings::list::FindingQuery;
 use crate::fleet::{self, Derived, Facet, Fleet, Funnel, Grouping, Measure, Order, Question};
 use crate::parameters::not_one_of;
 use crate::telemetry::tags;
@@ -38,12 +41,14 @@ struct View {
     name: &'static str,
     label: &'static str,
     measures: &'static [Measure],
+    findings: &'static [Kind],
 }
 
 const VIEWS: [View; 2] = [
     View {
         name: "provisioning",
         label: "Provisioning",
+        findings: &[Kind::Provisioning],
         measures: &[
             Measure::Metric(Metric::GraphicsActivity),
             Measure::Metric(Metric::SmActivity),
@@ -58,6 +63,7 @@ const VIEWS: [View; 2] = [
     View {
         name: "performance",
         label: "Performance",
+        findings: &[Kind::Performance, Kind::Hardware],
         measures: &[
             Measure::Metric(Metric::GraphicsActivity),
             Measure::Metric(Metric::SmActivity),
@@ -95,6 +101,7 @@ struct FleetPage {
     funnel: Funnel,
     charts: Vec<Chart>,
     inventory: Inventory,
+    findings: Shortlist,
     panel: Panel,
     /// The quick filters' counts load by themselves, and until then they have only their names.
     facets: [Facet; 8],
@@ -134,7 +141,14 @@ pub async fn show(
     );
     let answers = fleet.answers(frame.window, questions).await?;
     let graphs = [settings.graph];
-    let (funnel, series, keys) = tokio::try_join!(
+    let mut inventory = Inventory::new(&frame, &settings, &opened, &answers)?;
+    let of_view = FindingQuery {
+        kinds: settings.view.findings.into(),
+        ..FindingQuery::open(&frame.filter, 3)
+    };
+    let (findings, (), funnel, series, keys) = tokio::try_join!(
+        Shortlist::load(&app, &viewer, &of_view, &frame.link),
+        inventory.add_findings(store, organisation, &frame),
         fleet.funnel(&answers[0]),
         fleet.series(&answers[0], &graphs, LINES),
         fleet::tag_keys(store, organisation)
@@ -142,7 +156,8 @@ pub async fn show(
     render(&FleetPage {
         funnel,
         charts: Chart::all("summary", &series),
-        inventory: Inventory::new(&frame, &settings, &opened, &answers)?,
+        inventory,
+        findings,
         keys,
         facets: fleet::QUICK_FILTERS.map(|(key, label)| Facet {
             key,

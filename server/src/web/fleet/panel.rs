@@ -11,6 +11,7 @@ use crate::accounts::preferences;
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::findings::list::FindingQuery;
 use crate::fleet::{
     Answer, Derived, Filter, Fleet, Funnel, Grouping, Measure, Page, Question, Row,
 };
@@ -24,6 +25,7 @@ use crate::web::chart::{self, Chart, Lane};
 use crate::web::frame::Frame;
 use crate::web::link::{FLEET, Link, WORKLOADS, local_path};
 use crate::web::page::{PageResult, Submitted, sentence};
+use crate::web::recommendations::Shortlist;
 use crate::web::{format, funnel, workloads};
 
 const PREFERENCE: &str = "cluster graphs";
@@ -77,7 +79,7 @@ pub struct Panel {
     status: Option<HostStatus>,
     tiles: Vec<Tile>,
     funnel: Option<Funnel>,
-    recommends: bool,
+    findings: Option<Shortlist>,
     charts: Vec<Chart>,
     /// One for each chart, where the viewer may change them.
     chosen_graphs: Vec<Measure>,
@@ -220,7 +222,6 @@ impl Builder<'_> {
         let shares = [hours, Derived::Usage.into(), Derived::IdleShare.into()];
         Ok(Panel {
             facts: host.into_iter().chain(facts).collect(),
-            recommends: true,
             health: Health::new(Some(&answer), status.as_ref(), Some(uuid), &self.frame.here)?,
             charts: Chart::all(
                 "panel",
@@ -243,6 +244,7 @@ impl Builder<'_> {
         Ok(Panel {
             heading: self.heading(title),
             problem: Some(sentence(error)),
+            findings: self.findings().await?,
             health: Health::new(None, Some(host), only, &self.frame.here)?,
             xids: self.xids().await?,
             ..Panel::default()
@@ -274,6 +276,7 @@ impl Builder<'_> {
             heading: self.heading(title),
             tiles: tiles.iter().map(|&measure| Tile::of(&figures, measure)).collect(),
             entities: Some((entities, all)),
+            findings: self.findings().await?,
             ..Panel::default()
         })
     }
@@ -305,6 +308,12 @@ impl Builder<'_> {
         };
         let (rows, count) = (table.rows.into_iter().map(member).collect(), table.row_count);
         Ok(Members { title, rows, count })
+    }
+
+    async fn findings(&self) -> Result<Option<Shortlist>> {
+        let (query, link) =
+            (FindingQuery::open(&self.filter, 5), self.subject.narrow(&self.frame.link));
+        Shortlist::load(self.app, self.viewer, &query, &link).await.map(Some)
     }
 
     async fn xids(&self) -> Result<Vec<LoggedXid>> {

@@ -8,6 +8,7 @@ use crate::accounts::sign_ins::Viewer;
 use crate::allocations::events::{self, Event, EventQuery};
 use crate::allocations::{self, Scope};
 use crate::app::App;
+use crate::policies::actions::{self, Action, ActionKind, ActionQuery};
 use crate::web::format;
 use crate::web::link::{Link, WORKLOADS, local_path};
 use crate::web::page::{self, PageResult, Submitted, render};
@@ -18,6 +19,8 @@ struct AllocationPage {
     viewer: Viewer,
     allocation: Allocation,
     events: Vec<Event>,
+    /// That it is idle.
+    warning: Option<Action>,
 }
 
 #[derive(Deserialize)]
@@ -36,7 +39,10 @@ pub async fn show(State(app): State<App>, viewer: Viewer, Path(id): Path<String>
     let own =
         EventQuery { allocation: Some(id.cast_signed()), limit: 100, ..EventQuery::default() };
     let events = events::list(&app.store.pool, viewer.organisation, &own).await?;
-    render(&AllocationPage { viewer, allocation, events })
+    let own = ActionQuery { allocation: Some(id), limit: 1, ..ActionQuery::default() };
+    let latest = actions::page(&app.store.pool, viewer.organisation, own).await?.actions.pop();
+    let warning = latest.filter(|own| own.kind == ActionKind::Warn && own.can_be_undone());
+    render(&AllocationPage { viewer, allocation, events, warning })
 }
 
 pub async fn release(

@@ -1,4 +1,4 @@
-//! Numbers as pages show them. Something small never rounds to a bare zero.
+//! Numbers as pages and messages show them. Something small never rounds to a bare zero.
 
 use std::borrow::Borrow;
 

@@ -1,0 +1,196 @@
+//! The hosts that are not gone and their GPUs, as they are now.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gpuherd_protocol::{Cause, Tags};
+use gpuherd_scheduler::PoolName;
+
+use super::models::{self, Model};
+use crate::accounts::OrganisationId;
+use crate::allocations::Pressure;
+use crate::cost::{PriceBook, Rate, prices};
+use crate::error::Result;
+use crate::telemetry::Store;
+use crate::telemetry::hosts::{self, HostStatus, Life, Presence, Trace, Which};
+use crate::telemetry::inventory::Condition;
+
+const MOST_HOSTS: usize = 100_000;
+const HOSTS_READ_TOGETHER: usize = 500;
+
+/// With any of these, a holder may be there and go unseen.
+const HIDES_HOLDERS: [Cause; 5] = [
+    Cause::ProcessesHidden,
+    Cause::KubeletFailing,
+    Cause::SlurmFailing,
+    Cause::UnmatchedBooking,
+    Cause::AttributionOff,
+];
+
+#[derive(Debug, Default)]
+pub struct Roster {
+    pub hosts: Vec<Host>,
+    /// Each host's are together.
+    pub gpus: Vec<Gpu>,
+    places: HashMap<Arc<str>, usize>,
+}
+
+#[derive(Debug)]
+pub struct Host {
+    pub number: i64,
+    pub said: gpuherd_protocol::Host,
+    pub life: Life,
+    /// Its newest sample had GPUs, and so says who holds them.
+    pub shows_holders: bool,
+    pub hides_holders: bool,
+    pub trace: Trace,
+    pub gpus: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub host: usize,
+    pub uuid: Arc<str>,
+    pub index: u16,
+    /// Its host's, with `model` and `host`.
+    pub tags: Arc<Tags>,
+    pub model: Option<&'static Model>,
+    pub memory_bytes: Option<f32>,
+    pub max_lanes: Option<u16>,
+    pub condition: Condition,
+    pub recovery_action: Option<String>,
+    pub rate: Option<Rate>,
+    /// In a pool that teams share through quotas.
+    pub is_shared_out: bool,
+}
+
+impl Host {
+    /// Whether gpuherd's own scheduler has its GPUs.
+    pub fn is_pooled(&self) -> bool {
+        self.life != Life::Personal && self.said.managed_by.is_none()
+    }
+
+    /// How old its last reading may be before it counts as stale.
+    pub fn patience_seconds(&self) -> i64 {
+        hosts::patience_seconds(self.trace.interval_seconds)
+    }
+
+    pub fn is_reporting(&self, now: i64) -> bool {
+        self.trace.last_reading.is_some_and(|time| now - time < self.patience_seconds())
+    }
+}
+
+impl Gpu {
+    pub fn tag(&self, key: &str) -> &str {
+        self.tags.get(key).map_or("", String::as_str)
+    }
+
+    pub fn needs_reboot(&self) -> bool {
+        self.recovery_action.as_deref() == Some("reboot_host")
+    }
+
+    pub fn pool(&self) -> PoolName {
+        PoolName { cluster: self.tag("cluster").into(), model: self.tag("model").into() }
+    }
+}
+
+impl Roster {
+    pub async fn load(
+        store: &Store,
+        organisation: OrganisationId,
+        pools: &[Pressure],
+    ) -> Result<Self> {
+        let prices = PriceBook::new(prices::list(&store.pool, organisation).await?);
+        let (mut roster, mut after) = (Self::default(), 0);
+        while roster.hosts.len() < MOST_HOSTS {
+            let page = hosts::list(store, organisation, Which::All, after, HOSTS_READ_TOGETHER);
+            let mut page = page.await?;
+            let Some(last) = page.last() else { break };
+            after = last.number;
+            page.retain(|host| host.presence != Presence::Gone);
+            let ids = Vec::from_iter(page.iter().flat_map(|own| &own.trace.device_ids).copied());
+            let entries = store.dictionary.devices(organisation, &ids).await?;
+            let memory = entries.iter().map(|(_, own)| (&*own.uuid, own.memory_total_bytes));
+            let (memory, now) = (HashMap::from_iter(memory), store.clock.unix());
+            for host in page {
+                let first = roster.gpus.len();
+                roster.add(host, |tags| prices.rate(tags, now));
+                for gpu in &mut roster.gpus[first..] {
+                    let bytes = memory.get(&*gpu.uuid).copied().flatten();
+                    gpu.memory_bytes = bytes.filter(|&bytes| bytes > 0).map(|bytes| bytes as f32);
+                }
+            }
+        }
+        for Pressure { pool, .. } in pools.iter().filter(|own| own.pool.quota_gpus > 0) {
+            for gpu in &mut roster.gpus {
+                gpu.is_shared_out |= roster.hosts[gpu.host].is_pooled()
+                    && (gpu.tag("cluster"), gpu.tag("model")) == (&*pool.cluster, &*pool.model);
+            }
+        }
+        Ok(roster)
+    }
+
+    pub fn add(&mut self, status: HostStatus, rate: impl Fn(&Tags) -> Option<Rate>) {
+        let HostStatus { host: said, number, life, devices, trace, .. } = status;
+        let first = self.gpus.len();
+        for device in devices {
+            let is_like = |gpu: &&Gpu| gpu.tag("model") == device.model;
+            let like = self.gpus[first..].last().filter(is_like);
+            let like = like.map(|gpu| (Arc::clone(&gpu.tags), gpu.rate, gpu.model));
+            let (tags, rate, model) = like.unwrap_or_else(|| {
+                let mut tags = said.tags.clone();
+                tags.insert("model".into(), device.model.clone());
+                let rate = rate(&tags);
+                tags.insert("host".into(), said.name.clone());
+                (Arc::new(tags), rate, models::find(&device.model))
+            });
+            // A GPU that has moved belongs to the host that read it last.
+            let rival = self.find(&device.uuid).and_then(|at| self.hosts.get(self.gpus[at].host));
+            if rival.is_none_or(|rival| rival.trace.last_reading < trace.last_reading) {
+                self.places.insert(Arc::clone(&device.uuid), self.gpus.len());
+            }
+            self.gpus.push(Gpu {
+                host: self.hosts.len(),
+                uuid: device.uuid,
+                index: device.index,
+                memory_bytes: None,
+                max_lanes: device.wiring.pcie_max_lanes,
+                condition: device.condition,
+                recovery_action: device.recovery_action,
+                is_shared_out: false,
+                tags,
+                model,
+                rate,
+            });
+        }
+        let hides = |code: &str| HIDES_HOLDERS.iter().any(|cause| cause.code() == code);
+        self.hosts.push(Host {
+            shows_holders: trace.last_reading == Some(status.last_sample_at.timestamp()),
+            hides_holders: said.advice.iter().any(|problem| hides(&problem.code)),
+            gpus: first..self.gpus.len(),
+            number,
+            said,
+            life,
+            trace,
+        });
+    }
+
+    pub fn find(&self, uuid: &str) -> Option<usize> {
+        self.places.get(uuid).copied()
+    }
+
+    /// Only if it is still on the host with this number.
+    pub fn find_on(&self, host: i64, uuid: &str) -> Option<usize> {
+        self.find(uuid).filter(|&gpu| self.host_of(gpu).number == host)
+    }
+
+    pub fn host_of(&self, gpu: usize) -> &Host {
+        &self.hosts[self.gpus[gpu].host]
+    }
+
+    /// Each with its place, less those that have moved to another host.
+    pub fn each_gpu(&self) -> impl Iterator<Item = (usize, &Gpu)> {
+        self.gpus.iter().enumerate().filter(|(at, gpu)| self.find(&gpu.uuid) == Some(*at))
+    }
+}

@@ -1,0 +1,114 @@
+//! Warns the owner of an idle allocation, waits, and takes its GPUs back.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use gpuherd_protocol::scheduling::{Allocation, State as Stage};
+use gpuherd_scheduler::JobId;
+
+use super::actions::{Action, ActionKind, Step, Target};
+use super::settings::{IdleAllocations, Mode};
+use crate::findings::{Member, Record, Roster, rules};
+use crate::format;
+
+/// Of the time that must be known to be idle. The rest allows for rounding.
+const KNOWN: f32 = 0.999;
+
+pub struct Scene<'a> {
+    pub now: DateTime<Utc>,
+    pub policy: &'a IdleAllocations,
+    pub roster: &'a Roster,
+    pub findings: &'a [Record],
+    pub actions: &'a [Action],
+    pub allocations: &'a BTreeMap<JobId, Allocation>,
+    /// The service is just back, so a warning may have had no chance to be heeded.
+    pub is_resuming: bool,
+}
+
+/// The allocations that have been found idle.
+pub fn suspects(findings: &[Record]) -> impl Iterator<Item = (JobId, &Record)> {
+    let idle =
+        findings.iter().filter(|own| own.rule == rules::allocated_idle::RULE.name && !own.is_quiet);
+    idle.filter_map(|own| Some((own.description.subject.allocation.as_ref()?.parse().ok()?, own)))
+}
+
+pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
+    let running = |(id, finding): (JobId, _)| {
+        Some((id, (finding, scene.allocations.get(&id).filter(|own| own.state == Stage::Running)?)))
+    };
+    let suspects = suspects(scene.findings)
+        .filter(|(_, own)| policy.mode != Mode::Off && !policy.exempts(&own.tags));
+    let mut suspects = BTreeMap::<_, (&Record, _)>::from_iter(suspects.filter_map(running));
+
+    let (mut steps, mut warnings) = (Vec::new(), BTreeMap::new());
+    for action in scene.actions.iter().filter(|action| action.is_in_force()) {
+        let Some(id) = action.allocation() else { continue };
+        let stands = match action.kind {
+            ActionKind::Extend => action.until > Some(now),
+            _ => {
+                policy.mode.makes(action.dry_run)
+                    && suspects.get(&id).is_some_and(|own| own.0.id == action.finding)
+            }
+        };
+        match action.kind {
+            _ if !stands => steps.push(Step::Amend(action.ended(now))),
+            ActionKind::Warn => _ = warnings.insert(id, action),
+            _ => _ = suspects.remove(&id),
+        }
+    }
+    let mut suspects = Vec::from_iter(suspects);
+    suspects.sort_by_key(|(_, (_, allocation))| !allocation.preemptible);
+    for (id, (finding, allocation)) in
+        suspects.into_iter().filter(|&(_, (finding, own))| scene.is_sure(finding, own))
+    {
+        let (gpus, idle) = (
+            format::counted(f64::from(allocation.gpus()), "GPU"),
+            format::duration(finding.last_seen - finding.first_seen),
+        );
+        let action = |kind, text| Action {
+            dry_run: policy.mode == Mode::DryRun,
+            ..Action::new(kind, finding.id, Target::Allocation { allocation: id }, text, now)
+        };
+        match warnings.get(&id) {
+            None => {
+                let wait = i64::from(if allocation.preemptible {
+                    policy.elastic_wait_seconds
+                } else {
+                    policy.reserved_wait_seconds
+                });
+                let text = format!(
+                    "Warn that allocation {id} has held {gpus} idle for {idle}, and will be reclaimed in {} unless it is used or extended.",
+                    format::duration(wait)
+                );
+                steps.push(Step::Take(Action {
+                    until: Some(now + TimeDelta::seconds(wait)),
+                    ..action(ActionKind::Warn, text)
+                }));
+            }
+            Some(warning) if warning.until <= Some(now) && !scene.is_resuming => {
+                let text =
+                    format!("Reclaim allocation {id}, which has held {gpus} idle for {idle}.");
+                steps.push(Step::Take(action(ActionKind::Reclaim, text)));
+                steps.push(Step::Amend(warning.ended(now)));
+            }
+            Some(_) => {}
+        }
+    }
+    steps
+}
+
+impl Scene<'_> {
+    /// Every GPU that it holds is known to have been idle throughout, and up to a moment ago.
+    fn is_sure(&self, finding: &Record, allocation: &Allocation) -> bool {
+        let is_sure = |member: &Member| {
+            let age = self.now.timestamp() - member.last;
+            member.latest >= Some(KNOWN)
+                && member.mean >= KNOWN
+                && age < self.roster.host_of(member.gpu).patience_seconds()
+        };
+        let mut held = allocation.placement.iter().flat_map(|place| &place.devices);
+        held.all(|uuid| {
+            finding.members.iter().any(|member| *member.uuid == **uuid && is_sure(member))
+        })
+    }
+}
