@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use crate::accounts::OrganisationId;
 use crate::allocations::{Pressure, Scheduler};
-use crate::database::Lock;
+use crate::database::{BEGIN_LEASE, Lock};
 use crate::error::Result;
 use crate::findings::tuning::{self, RuleView, Tuned, Tunings};
 use crate::findings::{self, Circumstances, Failures, Roster};
@@ -142,11 +142,8 @@ impl Advisor<'_> {
     /// It does nothing if another is under way, here or on another replica.
     pub async fn pass(self, organisation: OrganisationId) -> Result<()> {
         let (Self { store, scheduler, site_url }, started) = (self, Instant::now());
-        // A replica that freezes must not keep the lock.
-        let mut turn = store
-            .pool
-            .begin_with("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '130s'")
-            .await?;
+
+        let mut turn = store.pool.begin_with(BEGIN_LEASE).await?;
         if !Lock::Rules.try_for(&mut turn, organisation.number()).await? {
             return Ok(());
         }

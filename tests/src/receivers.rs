@@ -93,13 +93,25 @@ pub struct MailServer {
 const PYTHON: &str = "/usr/bin/python3";
 
 impl MailServer {
+    /// It refuses this address.
+    pub const UNKNOWN: &str = "left@example.com";
+
     pub fn start() -> Self {
+        const HANDLER: &str = "import aiosmtpd.handlers
+class Mailbox(aiosmtpd.handlers.Mailbox):
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith('left@'):
+            return '550 no such user'
+        envelope.rcpt_tos.append(address)
+        return '250 OK'";
         let (dir, address) =
             (TempDir::new().expect("a temporary folder"), format!("127.0.0.1:{}", free_port()));
+        fs::write(dir.path().join("handler.py"), HANDLER).expect("a file");
         let mut command = Command::new(PYTHON);
+        command.env("PYTHONPATH", dir.path());
         command.args(["-m", "aiosmtpd", "--nosetuid", "--listen", &address]);
         let process = Running::start(
-            command.args(["--class", "aiosmtpd.handlers.Mailbox"]).arg(dir.path().join("mail")),
+            command.args(["--class", "handler.Mailbox"]).arg(dir.path().join("mail")),
         );
         eventually(|| TcpStream::connect(&address).is_ok(), |&is_up| is_up);
         Self { url: format!("smtp://{address}"), _process: process, dir }

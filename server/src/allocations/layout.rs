@@ -8,7 +8,7 @@ use gpuherd_scheduler::{GpuSet, Host, HostIndex, Job, Part, PoolName, Site, Stat
 
 use super::record::{Held, Record};
 use super::request;
-use super::terms::{Cordon, Terms};
+use super::terms::Terms;
 use crate::telemetry::inventory::{Condition, Gpu, InventoriedHost, Standings};
 
 pub struct Layout {
@@ -28,6 +28,13 @@ struct Builder {
     has_strays: bool,
 }
 
+/// Whether each drains. A GPU's cordon goes with it to another host.
+#[derive(Default)]
+struct Cordons<'a> {
+    by_host: HashMap<&'a str, bool>,
+    by_uuid: HashMap<&'a str, bool>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     Present,
@@ -42,8 +49,13 @@ impl Layout {
         (hosts, standings): (&HashMap<i64, InventoriedHost>, &Standings),
         records: impl Iterator<Item = &'a Record>,
     ) -> (Self, Vec<Job>) {
-        let mut cordons = HashMap::<&str, Vec<_>>::default();
-        terms.cordons.values().for_each(|own| cordons.entry(&own.host_id).or_default().push(own));
+        let mut cordons = Cordons::default();
+        for own in terms.cordons.values() {
+            match &own.device {
+                Some(uuid) => *cordons.by_uuid.entry(uuid).or_default() |= own.drain,
+                None => *cordons.by_host.entry(&own.host_id).or_default() |= own.drain,
+            }
+        }
         let mut builder = Builder::default();
         // A GPU that has moved is listed by two hosts, and belongs to the one that reports.
         for (numbers, standing) in [
@@ -52,7 +64,7 @@ impl Layout {
             (&standings.silent, Standing::Silent),
         ] {
             for host in numbers.iter().filter_map(|number| hosts.get(number)) {
-                builder.add_host(host, standing, cordons.get(&*host.id).map_or(&[], Vec::as_slice));
+                builder.add_host(host, standing, &cordons);
             }
         }
         let teams = HashMap::from_iter(terms.teams.keys().map(String::as_str).zip(0..));
@@ -95,7 +107,7 @@ pub fn job(
 }
 
 impl Builder {
-    fn add_host(&mut self, host: &InventoriedHost, standing: Standing, cordons: &[&Cordon]) {
+    fn add_host(&mut self, host: &InventoriedHost, standing: Standing, cordons: &Cordons) {
         let (inventory, cluster) = (&host.inventory, host.tags.get("cluster"));
         for model in BTreeSet::from_iter(inventory.gpus.iter().map(|gpu| &gpu.model)) {
             let is_own = |gpu: &&Gpu| gpu.model == *model && !self.places.contains_key(&gpu.uuid);
@@ -106,12 +118,8 @@ impl Builder {
             let those = |is: &dyn Fn(&Gpu) -> bool| {
                 GpuSet::from_iter((0..gpus.len()).filter(|&at| is(gpus[at])))
             };
-            let cordoned = |counts: fn(&Cordon) -> bool| {
-                let covers = |own: &Cordon, gpu: &Gpu| {
-                    own.device.as_deref().is_none_or(|uuid| uuid == &*gpu.uuid)
-                };
-                those(&|gpu| cordons.iter().any(|own| counts(own) && covers(own, gpu)))
-            };
+            let of_host = cordons.by_host.get(&*host.id);
+            let drains = |gpu: &Gpu| of_host.max(cordons.by_uuid.get(&*gpu.uuid)).copied();
             let is_ready =
                 |gpu: &Gpu| standing == Standing::Present && gpu.condition == Condition::Ready;
             let groups = HashSet::from_iter(gpus.iter().filter_map(|gpu| gpu.nvlink_group));
@@ -129,8 +137,8 @@ impl Builder {
                 pool: 0,
                 tags: Arc::clone(&host.tags),
                 installed: gpus.len() as u32,
-                usable: those(&is_ready) - cordoned(|_| true),
-                draining: cordoned(|cordon| cordon.drain),
+                usable: those(&is_ready) - those(&|gpu| drains(gpu).is_some()),
+                draining: those(&|gpu| drains(gpu) == Some(true)),
                 lost: those(&|gpu| {
                     standing == Standing::Silent || gpu.condition == Condition::Missing
                 }),

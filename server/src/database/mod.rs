@@ -19,6 +19,9 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Postgres is often started in the same moment as this server.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
 
+/// For a transaction that only holds a lock, which a replica that freezes must not keep.
+pub const BEGIN_LEASE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '130s'";
+
 /// Work at which replicas take turns. Rebuilds lock a pair of numbers, which cannot clash with these.
 #[derive(Clone, Copy)]
 pub enum Lock {

@@ -12,7 +12,7 @@ use super::roster::{Gpu, Host, Roster};
 use crate::telemetry::workloads::WorkloadEntry;
 
 /// One GPU's evidence.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub uuid: Arc<str>,
     /// Its holder's number, or 0.
@@ -29,6 +29,9 @@ pub struct Member {
     /// The figure of its newest step, if this pass saw that step and it was evidence.
     #[serde(skip)]
     pub latest: Option<f32>,
+    /// See [`Run::sure_since`](super::hold::Run::sure_since).
+    #[serde(skip)]
+    pub sure_since: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -71,6 +71,11 @@ impl<'a> Describer<'a> {
         }
     }
 
+    pub fn may_be_hidden(&self, member: &Member) -> bool {
+        let kind = self.workloads.get(&member.workload).and_then(|own| own.kind.as_deref());
+        kind.is_some_and(|kind| self.roster.host_of(member.gpu).may_hide(kind))
+    }
+
     /// `None` if, seen whole, it is not the rule's case.
     pub fn words(&self, history: &History, members: &[Member]) -> Option<Words> {
         let numbers = numbers(members);

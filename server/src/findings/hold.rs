@@ -4,8 +4,12 @@ use crate::telemetry::HOUR;
 
 /// With no reading for longer, evidence is no longer unbroken.
 const LONGEST_GAP: i64 = HOUR;
-/// A shorter stretch of evidence that ended is not remembered.
-const LONG_SECONDS: u32 = 3 * HOUR as u32;
+/// A longer gap could hide work, which a policy must not risk.
+const LONGEST_SURE_GAP: i64 = 300;
+/// A shorter stretch of evidence that ended is not remembered. Half will do for one whose start was not seen.
+const LONG_SECONDS: u32 = 6 * HOUR as u32;
+
+pub const SEVERAL: i64 = -1;
 
 /// What a rule makes of one step. Where a reading that it needs is absent, it gives none.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,11 +49,14 @@ pub struct Run {
     pub cleared_to: i64,
     /// The end of the last long stretch of evidence before this one.
     pub ended_before: i64,
-    /// The GPU's only holder at the last evidence, or 0.
+    /// Since when every step has been evidence, with none unknown or missing, once that is the hold time.
+    pub sure_since: Option<i64>,
+    /// The GPU's only holder during the evidence, or for what has no length, at the newest. See [`Span`].
     pub holder: i64,
     pub peak: f32,
     /// Over the evidence. For what has no length, the newest.
     pub mean: f32,
+    unbroken_since: i64,
     evidence_seconds: u32,
     clear_seconds: u32,
 }
@@ -59,19 +66,29 @@ pub struct Run {
 pub struct Span {
     pub to: i64,
     pub seconds: u32,
+    /// 0 with none, and [`SEVERAL`].
     pub holder: i64,
 }
 
 impl Run {
     pub fn observe(&mut self, verdict: Option<Verdict>, span: Span, holds: &Holds) {
-        self.latest = None;
+        let goes_on = self.latest.take().is_some();
+        self.sure_since = None;
         match verdict {
             None => {}
             Some(Verdict::Clear) => self.clear(span, holds),
-            Some(Verdict::Holds(figure)) => self.hold(figure, span, holds),
+            Some(Verdict::Holds(figure)) => {
+                let from = span.to - i64::from(span.seconds);
+                if !goes_on || from - self.last > LONGEST_SURE_GAP {
+                    self.unbroken_since = from;
+                }
+                let is_sure = span.to - self.unbroken_since >= holds.open_seconds.into();
+                self.sure_since = is_sure.then_some(self.unbroken_since);
+                self.hold(figure, span, holds);
+            }
             Some(Verdict::Happened(figure, time)) => {
                 self.hold(figure, Span { to: time, seconds: 0, ..span }, holds);
-                (self.firing, self.mean) = (true, figure);
+                (self.firing, self.mean, self.holder) = (true, figure, span.holder);
             }
         }
     }
@@ -80,22 +97,27 @@ impl Run {
         let from = to - i64::from(seconds);
         if !self.firing && (self.evidence_seconds == 0 || from - self.last > LONGEST_GAP) {
             (self.since, self.evidence_seconds, self.peak) = (from, 0, figure);
+            // The first step can also have whoever came before.
+            self.holder = holder.max(0);
+        } else if self.holder != holder {
+            self.holder = if self.holder == 0 { holder } else { SEVERAL };
         }
         self.evidence_seconds += seconds;
         self.mean += (figure - self.mean) * seconds as f32 / self.evidence_seconds.max(1) as f32;
-        (self.last, self.holder, self.clear_seconds) = (to, holder, 0);
+        (self.last, self.clear_seconds) = (to, 0);
         (self.latest, self.peak) = (Some(figure), self.peak.max(figure));
         self.excused = !self.firing && holds.excuse.is_some_and(|excuse| excuse(self));
         self.firing |= self.evidence_seconds >= holds.open_seconds && !self.excused;
     }
 
     fn clear(&mut self, Span { to, seconds, .. }: Span, holds: &Holds) {
+        let long = if self.cleared_to == 0 { LONG_SECONDS / 2 } else { LONG_SECONDS };
         self.clear_seconds += seconds;
         if seconds > 0 && self.clear_seconds >= holds.clear_seconds {
             (self.firing, self.cleared_to) = (false, to);
         }
         if !self.firing {
-            if self.evidence_seconds >= LONG_SECONDS {
+            if self.evidence_seconds >= long {
                 self.ended_before = self.last;
             }
             (self.evidence_seconds, self.excused) = (0, false);
@@ -130,5 +152,16 @@ mod tests {
         assert_eq!(firing("ee??e"), "....#");
         assert_eq!(firing("ee???eee"), ".......#");
         assert_eq!(firing("eee????????c?c"), "..###########.");
+    }
+
+    #[test]
+    fn evidence_is_blamed_on_a_holder_only_while_it_has_had_no_other() {
+        let holds = Holds { open_seconds: 0, clear_seconds: 3_600, excuse: None };
+        let mut run = Run::default();
+        let step = |(at, holder): (i64, i64)| {
+            run.observe(when(true, 1.0), Span { to: at * 900, seconds: 900, holder }, &holds);
+            run.holder.max(0)
+        };
+        assert_eq!(Vec::from_iter((1..).zip([SEVERAL, 7, 7, 8, 8]).map(step)), [0, 7, 7, 0, 0]);
     }
 }

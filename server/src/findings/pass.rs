@@ -10,7 +10,7 @@ use super::reconcile::{Facts, Outcome, reconcile};
 use super::roster::Roster;
 use super::tuning::{Tuned, Tunings};
 use super::watch::Watch;
-use super::{list, record, rules};
+use super::{list, record};
 use crate::accounts::OrganisationId;
 use crate::allocations::Pressure;
 use crate::error::Result;
@@ -49,7 +49,7 @@ pub async fn judge(
     let facts = Facts {
         describer: &Describer::new(roster, &workloads, &watch),
         retuned: &Vec::from_iter(names.filter(|&name| tunings.get(name) != last_tunings.get(name))),
-        paused: &Vec::from_iter(is_resuming.then_some(rules::host_silent::RULE.name)),
+        is_resuming,
         rules: &rules,
         watch: &watch,
         cleared: &cleared,

@@ -10,8 +10,12 @@ use foldhash::{HashMap, HashSet};
 use super::case::{Member, Subject, Words};
 use super::describe::{Describer, Unclaimed};
 use super::finding::Resolution;
+use super::hold::Run;
 use super::record::{Cleared, Record, gravity};
-use super::rule::{Grouping, History, Kind, Limits, Present, Rule, Severity, Sighting, Source};
+use super::rule::{
+    Fault, Grouping, History, Kind, Limits, Present, Rule, Severity, Sighting, Source,
+};
+use super::rules::host_silent;
 use super::tuning::Tuned;
 use super::watch::{Failures, Watch, guarded};
 use crate::allocations::Pressure;
@@ -22,6 +26,8 @@ use crate::telemetry::hosts::Life;
 pub const MOST_OPEN: usize = 5_000;
 /// A finding that has only lasted longer is written this often.
 const REWRITE_SECONDS: i64 = 60;
+/// A fault that arrives with the clear readings after it is still news for this long.
+const LATE_FAULT_SECONDS: i64 = 6 * HOUR;
 
 pub struct Facts<'a> {
     pub now: i64,
@@ -33,8 +39,8 @@ pub struct Facts<'a> {
     pub cleared: &'a [Cleared],
     /// Rules whose thresholds changed since the last pass.
     pub retuned: &'a [&'static str],
-    /// Rules whose findings are left as they are.
-    pub paused: &'a [&'static str],
+    /// Hosts have not had time to report, so none is silent and nothing has ended.
+    pub is_resuming: bool,
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +90,7 @@ pub fn reconcile(facts: &Facts, stored: Vec<Record>) -> Outcome {
     {
         let mut old = by_rule.remove(rule.name).unwrap_or_default();
         let draft = || match &rule.source {
-            _ if facts.paused.contains(&rule.name) => Drafts::default(),
+            _ if facts.is_resuming && rule.name == host_silent::RULE.name => Drafts::default(),
             Source::History(history) => facts.of_history(at, history, &old, &mut found),
             Source::Present(sight) => facts.of_present(tuned, *sight, &old, &found),
         };
@@ -104,7 +110,7 @@ pub fn reconcile(facts: &Facts, stored: Vec<Record>) -> Outcome {
             record
                 .members
                 .retain_mut(|own| roster.find(&own.uuid).map(|gpu| own.gpu = gpu).is_some());
-            match closing.get(&key) {
+            match closing.get(&key).filter(|&&why| why != Resolution::Ended || !facts.is_resuming) {
                 Some(&resolution) => {
                     // From the next pass on, `causes_ended` keeps its symptoms quiet.
                     found.add(
@@ -114,7 +120,9 @@ pub fn reconcile(facts: &Facts, stored: Vec<Record>) -> Outcome {
                     outcome.closed.push((record, resolution));
                 }
                 None if record.opened_at.is_some() => {
-                    unclaimed.claim(roster, rule, &mut record.clone());
+                    let saving = record.monthly_saving;
+                    unclaimed.claim(roster, rule, &mut record);
+                    record.is_changed = record.monthly_saving != saving && !facts.is_resuming;
                     outcome.unresolved.push(record);
                 }
                 None => outcome.unresolved.push(record),
@@ -148,7 +156,8 @@ impl Facts<'_> {
         let holder = |member: &Member| {
             if history.subject == Grouping::Workload { member.workload } else { 0 }
         };
-        let firing = self.watch.firing(at).map(|member| ((member.gpu, holder(&member)), member));
+        let firing = self.watch.firing(at).chain(self.late_faults(at, history, old));
+        let firing = firing.map(|member| ((member.gpu, holder(&member)), member));
         let (mut members, mut drafts) = (BTreeMap::from_iter(firing), Drafts::default());
         for (key, record) in old {
             // If none of its GPUs leaves for a reason of its own, they have gone to another finding.
@@ -160,8 +169,14 @@ impl Facts<'_> {
                 };
                 let place = (gpu, holder(member));
                 match members.get_mut(&place) {
-                    Some(firing) => firing.since = firing.since.min(member.since),
-                    None => match self.follow(at, Member { gpu, latest: None, ..member.clone() }) {
+                    Some(firing) => {
+                        firing.since = firing.since.min(member.since);
+                        // A holder that came later in the same step does not share the blame.
+                        if firing.last == member.last {
+                            firing.workload = member.workload;
+                        }
+                    }
+                    None => match self.follow(at, record, Member { gpu, ..member.clone() }) {
                         Ok(member) => _ = members.insert(place, member),
                         Err(reason) => _ = reasons.insert(reason),
                     },
@@ -172,7 +187,10 @@ impl Facts<'_> {
         let causes_ended = self.causes_ended(rule);
         for (key, mut members) in describer.group(history.subject, members.into_values()) {
             let is_explained = |own: &mut Member| {
-                found.explains(rule, own) || causes_ended.get(&*own.uuid) >= Some(&own.last)
+                found.explains(rule, own)
+                    || causes_ended
+                        .get(&*own.uuid)
+                        .is_some_and(|cause| cause.resolved_at >= own.last)
             };
             let explained = Vec::from_iter(members.extract_if(.., is_explained));
             found.add(rule, &explained);
@@ -196,8 +214,26 @@ impl Facts<'_> {
         drafts
     }
 
+    /// Those that fired and cleared within one backlog, so that no pass has seen them.
+    fn late_faults(&self, at: usize, history: &History, old: &Stored) -> Vec<Member> {
+        let rule = self.rules[at].rule;
+        if rule.fault != Some(Fault::Event) {
+            return Vec::new();
+        }
+        let is_news = |member: &Member| {
+            let key = self.describer.key(history.subject, member);
+            let covers = |own: &Cleared| {
+                own.rule == rule.name && own.key == key && own.resolved_at >= member.last
+            };
+            self.watch.read_to(member.gpu) < Some(member.last + LATE_FAULT_SECONDS)
+                && !old.contains_key(&key)
+                && !self.cleared.iter().any(covers)
+        };
+        self.watch.past(at).filter(is_news).collect()
+    }
+
     /// A stored member that does not fire now: as it stays, or why it leaves.
-    fn follow(&self, at: usize, mut member: Member) -> Result<Member, Resolution> {
+    fn follow(&self, at: usize, record: &Record, mut member: Member) -> Result<Member, Resolution> {
         let (Tuned { rule, holds, .. }, host) =
             (&self.rules[at], self.describer.roster.host_of(member.gpu));
         if rule.kind == Kind::Provisioning && host.life == Life::Personal {
@@ -206,12 +242,19 @@ impl Facts<'_> {
         if self.watch.read_to(member.gpu).is_none() {
             return Ok(member);
         }
+        let clear_seconds = i64::from(holds.clear_seconds);
+        // A late fault stays in sight for as long as any other.
+        let is_fresh =
+            rule.fault == Some(Fault::Event) && record.opened_at > Some(self.now - clear_seconds);
+        // The step that cleared it may have been evidence while it was still filling.
+        let has_cleared = |run: &Run| {
+            run.cleared_to - member.last >= clear_seconds
+                || (member.last + 1..run.last).contains(&run.cleared_to)
+        };
         match self.watch.run(at, member.gpu, member.workload) {
-            None if host.hides_holders => Ok(member),
+            None if self.describer.may_be_hidden(&member) => Ok(member),
             None => Err(Resolution::Ended),
-            Some(run) if run.cleared_to - member.last >= holds.clear_seconds.into() => {
-                Err(Resolution::Cleared)
-            }
+            Some(run) if has_cleared(&run) && !is_fresh => Err(Resolution::Cleared),
             Some(run) if run.excused || self.retuned.contains(&rule.name) => {
                 Err(Resolution::Withdrawn)
             }
@@ -222,14 +265,12 @@ impl Facts<'_> {
         }
     }
 
-    /// By GPU, when a finding that this rule yields to last cleared. A symptom can take longer to clear
+    /// By GPU, the last finding to clear of those that this rule yields to. A symptom can take longer to clear
     /// than its cause, and must not then come out as news.
-    fn causes_ended(&self, rule: &Rule) -> HashMap<&str, i64> {
+    fn causes_ended(&self, rule: &Rule) -> HashMap<&str, &Cleared> {
         let is_cause = |own: &&Cleared| rule.yields_to.iter().any(|other| other.name == own.rule);
         let oldest_first = self.cleared.iter().rev().filter(is_cause);
-        oldest_first
-            .flat_map(|own| own.devices.iter().map(|uuid| (&**uuid, own.resolved_at)))
-            .collect()
+        oldest_first.flat_map(|own| own.devices.iter().map(move |uuid| (&**uuid, own))).collect()
     }
 
     /// Steps grow coarser with age, and one can then swallow the clear readings that closed a finding.
@@ -248,6 +289,9 @@ impl Facts<'_> {
     ) -> Drafts {
         let (now, roster, mut drafts) = (self.now, self.describer.roster, Drafts::default());
         let present = Present { now, roster, pools: self.pools };
+        // A fault that comes out from behind its cause is no new one.
+        let mut causes = self.causes_ended(rule);
+        causes.retain(|_, cause| rule.fault.is_some() && now - cause.resolved_at < HOUR);
         for Sighting { key, subject, mut gpus, since, team, words } in
             sight(&present, tuned.limits())
         {
@@ -256,18 +300,9 @@ impl Facts<'_> {
             let known = HashMap::from_iter(known.map(|member| (&member.uuid, member.since)));
             let member = |&gpu: &usize| {
                 let uuid = roster.gpus[gpu].uuid.clone();
-                let since = known.get(&uuid).copied().or(since).unwrap_or(now);
-                Member {
-                    uuid,
-                    workload: 0,
-                    share: 1.0,
-                    mean: 0.0,
-                    peak: 0.0,
-                    since,
-                    last: now,
-                    gpu,
-                    latest: None,
-                }
+                let caused = causes.get(&*uuid).map(|cause| cause.last_seen);
+                let since = known.get(&uuid).copied().or(since).or(caused).unwrap_or(now);
+                Member { uuid, share: 1.0, since, last: now, gpu, ..Member::default() }
             };
             gpus.sort_unstable();
             let members =
@@ -276,6 +311,7 @@ impl Facts<'_> {
                 drafts.closing.insert(key, Resolution::Superseded);
                 continue;
             }
+            let since = since.or(members.iter().map(|own| own.since).min());
             let since = before.map(|record| record.first_seen).or(since).unwrap_or(now);
             let is_ripe = now - since >= holds.open_seconds.into();
             drafts
@@ -372,7 +408,7 @@ mod tests {
                 pools: &[],
                 cleared: &[],
                 retuned: &[],
-                paused: &[],
+                is_resuming: false,
             },
             stored,
         )

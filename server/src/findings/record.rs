@@ -31,7 +31,7 @@ pub struct Record {
     pub monthly_saving: Option<f64>,
     #[sqlx(json)]
     pub tags: Tags,
-    /// It is not read back, so it is empty in a record that this pass has not described.
+    /// It is not read back. In a record that this pass has not described it is empty, and not written.
     #[sqlx(skip)]
     pub reach: Vec<String>,
     /// Snoozed or muted.
@@ -121,8 +121,10 @@ pub async fn save(
                      first_seen = to_timestamp(new.first_seen), last_seen = to_timestamp(new.last_seen),
                      opened_at = to_timestamp(new.opened_at), revision = new.revision,
                      acknowledged_at = CASE WHEN findings.revision = new.revision THEN acknowledged_at END,
+                     snoozed_until = CASE WHEN findings.revision = new.revision THEN snoozed_until END,
                      description = new.description, members = new.members, gravity = new.gravity,
-                     monthly_saving = new.monthly_saving, tags = new.tags, reach = new.reach
+                     monthly_saving = new.monthly_saving, tags = new.tags,
+                     reach = coalesce(nullif(new.reach, '{}'), findings.reach)
                  FROM new WHERE findings.id = new.id AND organisation_id = $1)
              INSERT INTO findings (organisation_id, rule, key, first_seen, last_seen, opened_at,
                                    description, members, gravity, monthly_saving, tags, reach)

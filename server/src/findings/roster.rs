@@ -44,6 +44,7 @@ pub struct Host {
     /// Its newest sample had GPUs, and so says who holds them.
     pub shows_holders: bool,
     pub hides_holders: bool,
+
     pub trace: Trace,
     pub gpus: Range<usize>,
 }
@@ -71,6 +72,17 @@ impl Host {
         self.life != Life::Personal && self.said.managed_by.is_none()
     }
 
+    /// Whether a workload of this kind that it has shown may still be there, unseen.
+    pub fn may_hide(&self, kind: &str) -> bool {
+        let failing = match kind {
+            "pod" => Cause::KubeletFailing,
+            "slurm_job" => Cause::SlurmFailing,
+            _ => return false,
+        };
+        let codes = [failing, Cause::UnmatchedBooking].map(Cause::code);
+        self.said.advice.iter().any(|problem| codes.contains(&&*problem.code))
+    }
+
     /// How old its last reading may be before it counts as stale.
     pub fn patience_seconds(&self) -> i64 {
         hosts::patience_seconds(self.trace.interval_seconds)
@@ -84,6 +96,11 @@ impl Host {
 impl Gpu {
     pub fn tag(&self, key: &str) -> &str {
         self.tags.get(key).map_or("", String::as_str)
+    }
+
+    /// The driver reads it, and asks for nothing.
+    pub fn is_well(&self) -> bool {
+        self.condition != Condition::Missing && self.recovery_action.is_none()
     }
 
     pub fn needs_reboot(&self) -> bool {
@@ -164,9 +181,11 @@ impl Roster {
                 rate,
             });
         }
+
         let hides = |code: &str| HIDES_HOLDERS.iter().any(|cause| cause.code() == code);
         self.hosts.push(Host {
             shows_holders: trace.last_reading == Some(status.last_sample_at.timestamp()),
+
             hides_holders: said.advice.iter().any(|problem| hides(&problem.code)),
             gpus: first..self.gpus.len(),
             number,

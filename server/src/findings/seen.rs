@@ -42,6 +42,8 @@ pub struct Seen<'a> {
     pub from: i64,
     /// It is all of the GPU, for all of the step.
     pub is_whole: bool,
+    /// Its workload is also on a host that had fallen silent by then.
+    pub has_unseen_part: bool,
     /// Oldest first.
     pub xids: &'a [BriefXid],
     pub(super) sums: &'a Sums,

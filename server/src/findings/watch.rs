@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use gpuherd_protocol::Metric;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::case::Member;
-use super::hold::{Run, Span};
+use super::hold::{Run, SEVERAL, Span};
 use super::roster::Roster;
 use super::rule::{Grouping, History, Judge, Kind};
 use super::seen::{Seen, Sums};
@@ -28,6 +28,8 @@ pub struct Watch<'a> {
     follows_ended_work: bool,
     /// Tag sets that say `unbooked:true`.
     pub unbooked_owners: FxHashSet<i64>,
+    /// By workload: when the first of its hosts counts as silent.
+    unseen_from: FxHashMap<i64, i64>,
     gpus: Vec<GpuState>,
     tenures: Vec<Tenure>,
     spare_tenures: Vec<usize>,
@@ -42,7 +44,7 @@ pub struct Watch<'a> {
 struct GpuState {
     /// The end of its newest readings, or 0.
     read_to: i64,
-    /// In this step: its holder, 0 with none, and -1 with several.
+    /// In this step, as in a [`Span`].
     holder: i64,
     xids: Vec<BriefXid>,
     tenures: Vec<usize>,
@@ -83,10 +85,19 @@ impl<'a> Watch<'a> {
             let own = own.filter(|own| (own.subject == Grouping::Workload) == of_workloads);
             Sums::new(own.flat_map(|history| history.reads).copied())
         };
+        let mut unseen_from = FxHashMap::default();
+        for host in &roster.hosts {
+            let time =
+                host.trace.last_reading.unwrap_or(i64::MAX).saturating_add(host.patience_seconds());
+            for &workload in &host.trace.workload_ids {
+                unseen_from.entry(workload).and_modify(|own| *own = time.min(*own)).or_insert(time);
+            }
+        }
         Self {
             roster,
             rules,
             follows_ended_work,
+            unseen_from,
             unbooked_owners: FxHashSet::default(),
             gpus: vec![GpuState::default(); roster.gpus.len()],
             tenures: Vec::new(),
@@ -114,7 +125,7 @@ impl<'a> Watch<'a> {
             let (workload, state) = (rollup.workloads.id_at(cell), &mut self.gpus[place]);
             state.read_to = to.min(host.trace.last_reading.unwrap_or(to));
             if workload != 0 && state.holder != workload {
-                state.holder = if state.holder == 0 { workload } else { -1 };
+                state.holder = if state.holder == 0 { workload } else { SEVERAL };
             }
             let runs_now = host.trace.workload_ids.contains(&workload);
             let is_outsider = gpu.is_shared_out && gpu.condition == Condition::Taken && runs_now;
@@ -168,12 +179,18 @@ impl<'a> Watch<'a> {
             }
             let (gpu, host) = (&self.roster.gpus[place], self.roster.host_of(place));
             let (from, xids, sums) = (step.from, &state.xids[..], &self.of_gpus);
-            let seen = Seen { gpu, host, from, is_whole: true, xids, sums, slot: place };
-            let span = Span {
-                to: state.read_to,
-                seconds: seconds.round() as u32,
-                holder: state.holder.max(0),
+            let seen = Seen {
+                gpu,
+                host,
+                from,
+                is_whole: true,
+                has_unseen_part: false,
+                xids,
+                sums,
+                slot: place,
             };
+            let span =
+                Span { to: state.read_to, seconds: seconds.round() as u32, holder: state.holder };
             gpus.0.push((gpu.host as i64, seen, span));
             for &slot in &state.tenures {
                 let (own, tenure) = (self.of_tenures.times[slot].total, &mut self.tenures[slot]);
@@ -183,7 +200,9 @@ impl<'a> Watch<'a> {
                         if tenure.share == 0.0 { own.round() as u32 } else { span.seconds };
                     tenure.share = (own / self.of_gpus.times[place].total).min(1.0);
                     let (is_whole, sums) = (tenure.share > 0.999, &self.of_tenures);
-                    let seen = Seen { is_whole, sums, slot, ..seen };
+                    let unseen_from = self.unseen_from.get(&tenure.workload);
+                    let has_unseen_part = unseen_from.is_some_and(|&time| time < span.to);
+                    let seen = Seen { is_whole, has_unseen_part, sums, slot, ..seen };
                     tenures.0.push((tenure.workload, seen, Span { seconds, ..span }));
                 }
             }
@@ -245,18 +264,29 @@ impl<'a> Watch<'a> {
     }
 
     pub fn firing(&self, rule: usize) -> impl Iterator<Item = Member> + use<'_> {
+        self.members(rule, |run| run.firing)
+    }
+
+    /// Those that have had evidence, and do not fire.
+    pub fn past(&self, rule: usize) -> impl Iterator<Item = Member> + use<'_> {
+        self.members(rule, |run| !run.firing && run.last > 0)
+    }
+
+    fn members(&self, rule: usize, is: fn(&Run) -> bool) -> impl Iterator<Item = Member> + use<'_> {
         let subject = self.rules[rule].rule.history().map(|history| history.subject);
-        let firing = self.runs[rule].iter().enumerate().filter(|(_, run)| run.firing);
-        firing.map(move |(slot, &Run { mean, peak, since, last, holder, latest, .. })| {
+        let runs = self.runs[rule].iter().enumerate().filter(move |(_, run)| is(run));
+        runs.map(move |(slot, &Run { mean, peak, since, last, holder, latest, sure_since, .. })| {
             let Tenure { gpu, workload, share } = match subject {
                 Some(Grouping::Workload) => self.tenures[slot],
-                Some(Grouping::Culprit) => Tenure { gpu: slot, workload: holder, share: 1.0 },
+                Some(Grouping::Culprit) => {
+                    Tenure { gpu: slot, workload: holder.max(0), share: 1.0 }
+                }
                 _ => Tenure { gpu: slot, workload: 0, share: 1.0 },
             };
             // Rounding error must not make a finding differ from one pass to the next.
             let share = if share > 0.999 { 1.0 } else { share };
             let uuid = self.roster.gpus[gpu].uuid.clone();
-            Member { uuid, workload, share, mean, peak, since, last, gpu, latest }
+            Member { uuid, workload, share, mean, peak, since, last, gpu, latest, sure_since }
         })
     }
 }

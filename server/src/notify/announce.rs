@@ -110,10 +110,10 @@ pub async fn announce(
             .standing
             .iter()
             .filter_map(|id| Some(Notice::Opened { finding: views.get(id)?.clone() }));
-        outbox::post(&mut db, (destination.id, ""), Purpose::Refresh, &Vec::from_iter(alive), now)
+        outbox::post(&mut db, (destination, ""), Purpose::Refresh, &Vec::from_iter(alive), now)
             .await?;
         for (recipient, notices) in &notices {
-            outbox::post(&mut db, (destination.id, recipient), Purpose::News, notices, now).await?;
+            outbox::post(&mut db, (destination, recipient), Purpose::News, notices, now).await?;
         }
         remember(&mut db, destination.id, &news, now).await?;
     }

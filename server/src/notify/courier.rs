@@ -8,6 +8,7 @@ use anyhow::Context;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ipnet::IpNet;
+use lettre::address::{Address, Envelope};
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
@@ -220,8 +221,23 @@ impl Courier {
         let builder = builder.message_id(None).header(ContentType::TEXT_PLAIN);
         let message =
             builder.body(bodies::mail(parcel, &self.site_url)).map_err(Failure::lasting)?;
-        let sent = transport.send(message).await;
-        sent.map(drop).map_err(|error| Failure::new(&error, error.is_permanent()))
+        let (all, text) = (message.envelope(), message.formatted());
+        match transport.send_raw(all, &text).await {
+            Err(error) if error.is_permanent() && all.to().len() > 1 => {}
+            sent => {
+                return sent.map(drop).map_err(|error| Failure::new(&error, error.is_permanent()));
+            }
+        }
+        // One refused address ends the whole exchange, and must not keep the others from hearing.
+        let alone = async |address: &Address| {
+            let own = Envelope::new(all.from().cloned(), vec![address.clone()]);
+            let sent = transport.send_raw(&own.map_err(Failure::lasting)?, &text).await;
+            sent.map_err(|error| {
+                Failure::new(format!("to {address}: {error}"), error.is_permanent())
+            })
+        };
+        let sent = futures_util::future::join_all(all.to().iter().map(alone)).await;
+        sent.into_iter().filter_map(Result::err).min_by_key(|own| own.is_final).map_or(Ok(()), Err)
     }
 }
 

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use crate::accounts::{OrganisationId, secret};
 use crate::error::{Error, Result, check_deleted, check_tags, check_text, require};
 use crate::findings::{Owner, Severity};
+use crate::fleet::Filter;
 use crate::ownership::TEAM;
 use crate::telemetry::{DAY, Store};
 
@@ -134,7 +135,16 @@ impl NewDestination {
             "teams: has too many; keep {MOST_TEAMS}, or none for all"
         );
         self.teams.iter().try_for_each(|team| check_text(format_args!("teams"), team))?;
-        check_tags(format_args!("tags"), &self.tags)
+        check_tags(format_args!("tags"), &self.tags)?;
+        self.filter().map(drop).map_err(|why| Error::Invalid(why.to_string()))
+    }
+
+    /// The part of the fleet that it hears of.
+    pub(super) fn filter(&self) -> Result<Filter> {
+        let mut filter = Filter::default();
+        self.tags.iter().try_for_each(|(key, value)| filter.allow(key, Some(value)))?;
+        self.teams.iter().try_for_each(|team| filter.allow(TEAM, Some(team)))?;
+        Ok(filter)
     }
 
     pub(super) fn parsed_url(&self) -> Result<Url> {

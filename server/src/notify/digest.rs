@@ -6,7 +6,7 @@ use super::outbox::{self, Purpose};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::findings::list::{self, FindingQuery};
-use crate::fleet::{Derived, Filter, Fleet, Grouping, Measure, Page, Question, Row};
+use crate::fleet::{Derived, Fleet, Grouping, Measure, Page, Question, Row};
 use crate::ownership::TEAM;
 use crate::telemetry::{DAY, HOUR, Store, Window};
 
@@ -18,8 +18,9 @@ pub async fn send_digests(store: &Store, organisation: OrganisationId) -> Result
     // An hour's wait lets the last samples in.
     let to = week_start(store.clock.unix() - HOUR);
     let all = destinations::all(&store.pool, organisation).await?;
-    let Some(destination) = all.iter().find(|own| own.settings.digest && own.digested_to < to)
-    else {
+    let due = Vec::from_iter(all.iter().filter(|own| own.settings.digest && own.digested_to < to));
+    // The clock picks, so that one that keeps failing holds up no other.
+    let Some(&destination) = due.get(store.clock.unix() as usize % due.len().max(1)) else {
         return Ok(());
     };
     let notices =
@@ -27,8 +28,7 @@ pub async fn send_digests(store: &Store, organisation: OrganisationId) -> Result
     let mut db = store.pool.begin().await?;
     let query = sqlx::query("UPDATE destinations SET digested_to = $2 WHERE id = $1");
     query.bind(destination.id).bind(to).execute(&mut *db).await?;
-    outbox::post(&mut db, (destination.id, ""), Purpose::Digest, &notices, store.clock.now())
-        .await?;
+    outbox::post(&mut db, (destination, ""), Purpose::Digest, &notices, store.clock.now()).await?;
     Ok(db.commit().await?)
 }
 
@@ -38,10 +38,7 @@ async fn digests(
     destination: &Destination,
     week: Window,
 ) -> Result<Vec<Notice>> {
-    let (settings, waste) = (&destination.settings, Measure::Derived(Derived::Waste));
-    let mut filter = Filter::default();
-    settings.tags.iter().try_for_each(|(key, value)| filter.allow(key, Some(value)))?;
-    settings.teams.iter().try_for_each(|team| filter.allow(TEAM, Some(team)))?;
+    let (filter, waste) = (destination.settings.filter()?, Measure::Derived(Derived::Waste));
     let question = Question::new(&filter, Grouping::tag(TEAM), &[waste]);
     let table = match Fleet::open(store, organisation).await?.answer(week, question).await {
         Ok(answer) => answer.table(&Page::largest(waste, MOST_TEAMS))?,

@@ -7,7 +7,7 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgPool};
 use utoipa::ToSchema;
 
-use super::destinations::NewDestination;
+use super::destinations::{Destination, DestinationKind, NewDestination};
 use super::notice::Notice;
 use super::wording;
 use crate::accounts::OrganisationId;
@@ -17,6 +17,8 @@ use crate::findings::Severity;
 /// News waits this long for more, unless it is critical.
 const GROUPING: TimeDelta = TimeDelta::seconds(30);
 const MOST_NOTICES: usize = 50;
+/// More might not fit a chat message.
+const MOST_CHAT_NOTICES: usize = 15;
 /// Another replica takes over a message whose sender has said nothing for this long.
 const LEASE: TimeDelta = TimeDelta::seconds(60);
 /// With the pauses below, about a day.
@@ -30,7 +32,7 @@ pub enum Purpose {
     News,
     Digest,
     Test,
-    /// Keeps Alertmanager's alerts alive. It is in the log only if it fails.
+    /// Keeps Alertmanager's alerts alive. It is in the log only if it fails, and until another is sent.
     Refresh,
 }
 
@@ -98,12 +100,14 @@ impl From<Json<Vec<Notice>>> for Subject {
 /// News joins the last message that waits, if that has room and has not been tried.
 pub(super) async fn post(
     db: &mut PgConnection,
-    (destination, recipient): (i64, &str),
+    (destination, recipient): (&Destination, &str),
     purpose: Purpose,
     notices: &[Notice],
     now: DateTime<Utc>,
 ) -> Result<()> {
-    for notices in notices.chunks(MOST_NOTICES) {
+    let is_chat = destination.settings.kind == DestinationKind::Slack;
+    let most = if is_chat { MOST_CHAT_NOTICES } else { MOST_NOTICES };
+    for notices in notices.chunks(most) {
         let is_urgent = notices
             .iter()
             .filter_map(Notice::finding)
@@ -121,8 +125,8 @@ pub(super) async fn post(
         );
         let due = if purpose == Purpose::News && !is_urgent { now + GROUPING } else { now };
         let query =
-            query.bind(destination).bind(recipient).bind(purpose).bind(Json(notices)).bind(now);
-        query.bind(due).bind(MOST_NOTICES as i32).execute(&mut *db).await?;
+            query.bind(destination.id).bind(recipient).bind(purpose).bind(Json(notices)).bind(now);
+        query.bind(due).bind(most as i32).execute(&mut *db).await?;
     }
     Ok(())
 }
@@ -180,7 +184,9 @@ pub(super) async fn settle(
         Some(_) => "failed",
     };
     let query = sqlx::query(
-        "WITH refreshed AS (DELETE FROM messages WHERE id = $1 AND purpose = 'refresh' AND $2 = 'sent')
+        "WITH refreshed AS (
+             DELETE FROM messages WHERE purpose = 'refresh' AND $2 = 'sent' AND (id = $1 OR state = 'failed')
+               AND destination_id = (SELECT destination_id FROM messages WHERE id = $1 AND purpose = 'refresh'))
          UPDATE messages SET state = $2, error = $3, due_at = $5, ended_at = CASE WHEN $2 <> 'waiting' THEN $4 END
          WHERE id = $1 AND NOT (purpose = 'refresh' AND $2 = 'sent')",
     );

@@ -1,7 +1,4 @@
 //! Carries out the policies' steps, and people's answers to them.
-//!
-//! The scheduler is changed before the history is written. If the server dies in between, the next
-//! pass takes the same step again, which does no harm.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,14 +12,18 @@ use super::settings::{self, Mode};
 use super::{bad_gpus, idle};
 use crate::accounts::{OrganisationId, secret};
 use crate::allocations::{NewCordon, Scheduler, Scope, State};
-use crate::database::Lock;
+use crate::database::{BEGIN_LEASE, Lock};
 use crate::error::{Error, Result};
 use crate::findings::{Record, Roster};
 use crate::format;
+use crate::gate::Gate;
 use crate::telemetry::Store;
 
 /// Each takes a turn of the scheduler. The rest wait for the next pass.
 const MOST_TAKEN_IN_A_PASS: usize = 100;
+
+/// Each holds a connection while it waits for its turn.
+static ANSWERS: Gate = Gate::new(2, "answers to policies");
 
 /// Returns why some step failed, if one did. The others are still taken.
 pub async fn act(
@@ -74,7 +75,10 @@ pub async fn act(
         }),
     ];
     let (mut failure, mut taken) = (None, 0);
-    for step in steps.into_iter().flatten() {
+    let mut steps = Vec::from_iter(steps.into_iter().flatten());
+    // A flood of them must not delay a cordon elsewhere.
+    steps.sort_by_key(|step| matches!(step, Step::Take(own) if own.kind == ActionKind::HoldBack));
+    for step in steps {
         match step {
             Step::Amend(action) => actions::amend(&store.pool, &action).await?,
             Step::Take(_) if taken == MOST_TAKEN_IN_A_PASS => break,
@@ -97,11 +101,12 @@ async fn turn(
     store: &Store,
     organisation: OrganisationId,
 ) -> Result<Transaction<'static, Postgres>> {
-    let mut db = store.pool.begin().await?;
+    let mut db = store.pool.begin_with(BEGIN_LEASE).await?;
     Lock::Policies.hold_for(&mut db, organisation.number()).await?;
     Ok(db)
 }
 
+/// If the server dies halfway, the next pass takes the same step again.
 async fn take(
     (store, scheduler): (&Store, &Scheduler),
     organisation: OrganisationId,
@@ -109,6 +114,11 @@ async fn take(
 ) -> Result<Action> {
     let secret =
         (action.kind == ActionKind::Warn && !action.dry_run).then(secret::generate).transpose()?;
+    // These remove their own reason, so they are written down first.
+    if matches!(action.kind, ActionKind::Reclaim | ActionKind::Return) && !action.dry_run {
+        let written = actions::insert(&store.pool, organisation, &action, None).await?;
+        return scheduler.run(organisation, |state| apply(state, written)).await;
+    }
     if !action.dry_run && action.kind != ActionKind::HoldBack {
         action = scheduler.run(organisation, |state| apply(state, action)).await?;
     }
@@ -152,7 +162,7 @@ pub async fn extend(
     organisation: OrganisationId,
     allocation: JobId,
 ) -> Result<Action> {
-    let _turn = turn(store, organisation).await?;
+    let _turn = (ANSWERS.enter().await?, turn(store, organisation).await?);
     let actions = actions::recent(&store.pool, organisation, store.clock.now()).await?;
     let mut own =
         actions.into_iter().filter(|own| own.allocation() == Some(allocation) && !own.dry_run);
@@ -196,7 +206,7 @@ pub async fn undo(
     organisation: OrganisationId,
     id: i64,
 ) -> Result<Action> {
-    let _turn = turn(store, organisation).await?;
+    let _turn = (ANSWERS.enter().await?, turn(store, organisation).await?);
     let mut action = actions::get(&store.pool, organisation, id).await?;
     if !action.can_be_undone() {
         return Err(Error::Conflict(format!(

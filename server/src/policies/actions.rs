@@ -197,7 +197,7 @@ pub async fn with_secret(pool: &PgPool, secret: &str) -> Result<(OrganisationId,
     Ok((organisation, get(pool, organisation, id).await?))
 }
 
-/// Those in force, cordons that ended after `since`, and those of findings that are open. Oldest first.
+/// Those in force, cordons and returns that ended after `since`, and those of findings that are open. Oldest first.
 pub(super) async fn recent(
     db: impl PgExecutor<'_>,
     organisation: OrganisationId,
@@ -206,7 +206,7 @@ pub(super) async fn recent(
     let query = sqlx::query_as(
         "SELECT actions.* FROM actions JOIN findings ON findings.id = finding_id
          WHERE actions.organisation_id = $1
-           AND (ended_at IS NULL OR kind = 'cordon' AND (ended_at > $2 OR resolved_at IS NULL))
+           AND (ended_at IS NULL OR kind IN ('cordon', 'return') AND (ended_at > $2 OR resolved_at IS NULL))
          ORDER BY actions.id",
     );
     Ok(query.bind(organisation).bind(since).fetch_all(db).await?)
@@ -228,10 +228,13 @@ pub(super) async fn insert(
     Ok(query.bind(Json(target)).bind(until).bind(ended_at).bind(secret).fetch_one(db).await?)
 }
 
+/// A cordon that loses its end is news again.
 pub(super) async fn amend(db: impl PgExecutor<'_>, action: &Action) -> Result<()> {
     let Action { id, finding, text, target, until, ended_at, undone, .. } = action;
     let query = sqlx::query(
-        "UPDATE actions SET finding_id = $2, text = $3, target = $4, until = $5, ended_at = $6, undone = $7 WHERE id = $1",
+        "UPDATE actions SET finding_id = $2, text = $3, target = $4, until = $5, ended_at = $6, undone = $7,
+             announced = announced AND (dry_run OR until IS NULL OR $5 IS NOT NULL)
+         WHERE id = $1",
     );
     let query =
         query.bind(id).bind(finding).bind(text).bind(Json(target)).bind(until).bind(ended_at);

@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::actions::{Action, ActionKind, Hardware, Step, Target};
+use super::breaker::Breaker;
 use super::settings::{BadGpus, Mode};
 use crate::clock::from_unix;
-use crate::findings::{Fault, Gpu, Record, Roster, rules};
+use crate::findings::{Fault, Record, Roster, rules};
 use crate::format;
 use crate::telemetry::{DAY, HOUR};
 
 pub const REPEAT_SECONDS: i64 = 7 * DAY;
 /// One failure shows in several ways, within moments. Evidence that begins this much later is another.
 const SAME_FAULT_SECONDS: i64 = HOUR;
+const GONE_SECONDS: i64 = 30 * DAY;
 
 pub struct Scene<'a> {
     pub now: DateTime<Utc>,
@@ -52,6 +54,9 @@ impl<'a> Place<'a> {
 
 pub fn plan(scene: &Scene) -> Vec<Step> {
     let troubles = scene.troubles();
+    if troubles.is_empty() && !scene.actions.iter().any(Action::is_in_force) {
+        return Vec::new();
+    }
     let (mut steps, mut covered, mut held_back) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
     for action in scene.actions.iter().filter(|action| action.is_in_force()) {
         let Some(hardware) = action.hardware() else { continue };
@@ -63,24 +68,25 @@ pub fn plan(scene: &Scene) -> Vec<Step> {
         }
     }
     let counts = |action: &&Action| scene.policy.mode.makes(action.dry_run);
-    let mut out = BTreeSet::from_iter(covered.iter().flat_map(|&place| scene.gpus(place)));
+    let out = covered.iter().flat_map(|&place| scene.gpus(place)).collect();
+    let (mut breaker, past) =
+        (Breaker::new(scene.roster, scene.policy.breaker_percent, out), scene.past());
     for (&place, trouble) in troubles.iter().filter(|_| scene.policy.mode != Mode::Off) {
-        let is_pooled = scene.roster.host_of(trouble.gpu).is_pooled();
-        if trouble.finding.is_quiet
-            || !is_pooled
-            || covered.contains(&place)
-            || scene.was_cleared(place, trouble)
-        {
+        let (is_pooled, before) =
+            (scene.roster.host_of(trouble.gpu).is_pooled(), past.get(&place).copied());
+        // A person lifted its cordon after this fault began.
+        let was_cleared =
+            before.is_some_and(|own| own.undone && own.ended_at >= Some(from_unix(trouble.began)));
+        if trouble.finding.is_quiet || !is_pooled || covered.contains(&place) || was_cleared {
             continue;
         }
-        let gpus = scene.gpus(place);
-        if scene.fits_breaker(&out, &gpus) {
-            out.extend(gpus);
-            steps.push(Step::Take(scene.cordon(place, trouble)));
+        let hardware = || scene.hardware(place, trouble, before);
+        if breaker.take_out(&scene.gpus(place)) {
+            steps.push(Step::Take(scene.cordon(hardware(), trouble)));
         } else if held_back.get(&place).copied().filter(counts).is_some() {
             held_back.remove(&place);
         } else {
-            steps.push(Step::Take(scene.hold_back(place, trouble)));
+            steps.push(Step::Take(scene.hold_back(hardware(), trouble)));
         }
     }
     steps.extend(held_back.into_values().map(|action| Step::Amend(action.ended(scene.now))));
@@ -124,7 +130,12 @@ impl<'a> Scene<'a> {
     ) -> bool {
         let is_current = self.policy.mode.makes(action.dry_run);
         if hardware.cordon.is_some_and(|id| !self.cordons.contains(&id)) {
-            steps.push(Step::Amend(Action { undone: true, ..action.ended(self.now) }));
+            let is_return = |own: &Action| {
+                own.kind == ActionKind::Return
+                    && own.hardware().is_some_and(|own| own.cordon == hardware.cordon)
+            };
+            let undone = !self.actions.iter().any(is_return);
+            steps.push(Step::Amend(Action { undone, ..action.ended(self.now) }));
             return true;
         }
         if !is_current {
@@ -151,16 +162,23 @@ impl<'a> Scene<'a> {
         }
         let clean = self.now - hardware.last_fault_at;
         let gpus = self.gpus(Place::of(hardware));
-        let is_seen =
-            gpus.iter().all(|&gpu| self.roster.host_of(gpu).is_reporting(self.now.timestamp()));
+        let is_well = |&gpu: &usize| {
+            self.roster.gpus[gpu].is_well()
+                && self.roster.host_of(gpu).is_reporting(self.now.timestamp())
+        };
+        // What has left the fleet cannot show that it is well, and must not leave a cordon for ever.
+        let wait = if gpus.is_empty() { GONE_SECONDS } else { 0 };
         if action.until.is_none()
-            || clean.num_seconds() < self.policy.clean_seconds.into()
-            || !is_seen
+            || clean.num_seconds() < wait.max(self.policy.clean_seconds.into())
+            || !gpus.iter().all(is_well)
         {
             return true;
         }
         let (what, clean) = (self.name(hardware), format::duration(clean.num_seconds()));
-        let text = format!("Return {what} to its pool, after {clean} with no fault.");
+        let text = match gpus.is_empty() {
+            true => format!("Lift the cordon on {what}, which is gone, {clean} after its fault."),
+            false => format!("Return {what} to its pool, after {clean} with no fault."),
+        };
         let back =
             Action::new(ActionKind::Return, action.finding, action.target.clone(), text, self.now);
         steps.push(Step::Take(Action { dry_run: action.dry_run, ..back.ended(self.now) }));
@@ -168,20 +186,12 @@ impl<'a> Scene<'a> {
         false
     }
 
-    fn past(&self, place: Place) -> impl Iterator<Item = (&Action, &Hardware)> {
-        let cordons =
-            self.actions.iter().rev().filter(|own| {
-                own.kind == ActionKind::Cordon && self.policy.mode.makes(own.dry_run)
-            });
-        cordons
-            .filter_map(|own| Some((own, own.hardware()?)))
-            .filter(move |own| Place::of(own.1) == place)
-    }
-
-    /// Whether a person lifted its cordon after this fault began.
-    fn was_cleared(&self, place: Place, trouble: &Trouble) -> bool {
-        self.past(place)
-            .any(|(own, _)| own.undone && own.ended_at >= Some(from_unix(trouble.began)))
+    /// The latest cordon at each place.
+    fn past(&self) -> BTreeMap<Place<'a>, &'a Action> {
+        let counts =
+            |own: &&Action| own.kind == ActionKind::Cordon && self.policy.mode.makes(own.dry_run);
+        let placed = |own: &'a Action| Some((Place::of(own.hardware()?), own));
+        self.actions.iter().filter(counts).filter_map(placed).collect()
     }
 
     /// `None` for a repeat offender.
@@ -205,34 +215,17 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn fits_breaker(&self, out: &BTreeSet<usize>, more: &[usize]) -> bool {
-        let pool = |gpu: &'a Gpu| (gpu.tag("cluster"), gpu.tag("model"));
-        let roster = self.roster;
-        BTreeSet::from_iter(more.iter().map(|&gpu| pool(&roster.gpus[gpu]))).into_iter().all(
-            |own| {
-                let members = roster
-                    .each_gpu()
-                    .filter(|(_, gpu)| pool(gpu) == own && roster.hosts[gpu.host].is_pooled());
-                let (all, taken) = members.fold((0, 0), |(all, taken), (at, _)| {
-                    (all + 1, taken + u32::from(out.contains(&at) || more.contains(&at)))
-                });
-                taken <= (all * self.policy.breaker_percent / 100).max(1)
-            },
-        )
-    }
-
-    fn hardware(&self, place: Place, trouble: &Trouble) -> Hardware {
+    fn hardware(&self, place: Place, trouble: &Trouble, before: Option<&Action>) -> Hardware {
         let host = &self.roster.host_of(trouble.gpu).said;
         let is_recent =
-            |own: &Hardware| trouble.began - own.last_fault_at.timestamp() < REPEAT_SECONDS;
-        let before =
-            self.past(place).next().filter(|(own, hardware)| !own.undone && is_recent(hardware));
+            |own: &&Hardware| trouble.began - own.last_fault_at.timestamp() < REPEAT_SECONDS;
+        let before = before.filter(|own| !own.undone).and_then(Action::hardware).filter(is_recent);
         Hardware {
             host: host.name.clone(),
             host_id: host.id.clone(),
             device: if let Place::Device(_, uuid) = place { Some(uuid.into()) } else { None },
             cordon: None,
-            faults: 1 + before.map_or(0, |(_, hardware)| hardware.faults),
+            faults: 1 + before.map_or(0, |own| own.faults),
             last_fault_at: from_unix(trouble.last),
         }
     }
@@ -244,8 +237,7 @@ impl<'a> Scene<'a> {
         format!("{} on {host}", index.as_ref().unwrap_or(uuid))
     }
 
-    fn cordon(&self, place: Place, trouble: &Trouble) -> Action {
-        let hardware = self.hardware(place, trouble);
+    fn cordon(&self, hardware: Hardware, trouble: &Trouble) -> Action {
         let (until, what) = (self.until(&hardware), self.name(&hardware));
         let back = match until {
             Some(_) => format!(
@@ -261,8 +253,8 @@ impl<'a> Scene<'a> {
         Action { until, ..self.action(ActionKind::Cordon, hardware, trouble, text) }
     }
 
-    fn hold_back(&self, place: Place, trouble: &Trouble) -> Action {
-        let (hardware, most) = (self.hardware(place, trouble), self.policy.breaker_percent);
+    fn hold_back(&self, hardware: Hardware, trouble: &Trouble) -> Action {
+        let most = self.policy.breaker_percent;
         let text = format!(
             "Leave {} in service, since a cordon would take out over {most}% of its pool. A person must decide.",
             self.name(&hardware)

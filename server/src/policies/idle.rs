@@ -47,7 +47,7 @@ pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
             ActionKind::Extend => action.until > Some(now),
             _ => {
                 policy.mode.makes(action.dry_run)
-                    && suspects.get(&id).is_some_and(|own| own.0.id == action.finding)
+                    && suspects.get(&id).is_some_and(|own| is_about(action, own.0))
             }
         };
         match action.kind {
@@ -97,12 +97,22 @@ pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
     steps
 }
 
+/// After use or unknown time, a warning no longer says what is so.
+fn is_about(action: &Action, finding: &Record) -> bool {
+    let is_unbroken = |member: &Member| {
+        member.latest.is_none()
+            || member.sure_since.is_some_and(|time| time < action.time.timestamp())
+    };
+    finding.id == action.finding && finding.members.iter().all(is_unbroken)
+}
+
 impl Scene<'_> {
     /// Every GPU that it holds is known to have been idle throughout, and up to a moment ago.
     fn is_sure(&self, finding: &Record, allocation: &Allocation) -> bool {
         let is_sure = |member: &Member| {
             let age = self.now.timestamp() - member.last;
-            member.latest >= Some(KNOWN)
+            member.sure_since.is_some()
+                && member.latest >= Some(KNOWN)
                 && member.mean >= KNOWN
                 && age < self.roster.host_of(member.gpu).patience_seconds()
         };

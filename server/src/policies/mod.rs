@@ -4,6 +4,7 @@
 mod act;
 pub mod actions;
 mod bad_gpus;
+mod breaker;
 mod idle;
 pub mod recoveries;
 mod settings;

@@ -97,7 +97,8 @@ fn the_fleet_page_works_by_keyboard_alone() {
     tab_to(browser, "a.toggle", "");
     browser.press(key::ENTER);
     browser.wait_for_texts(ROWS, &["east-1", "GPU 0", "GPU 1", "east-2"]);
-    browser.press(&format!("{0}{0}{1}", key::TAB, key::ENTER));
+    tab_to(browser, "a.quiet", "GPU 0");
+    browser.press(key::ENTER);
     browser.wait_for_texts("#panel-title", &["east-1 GPU 0"]);
     browser.press(&format!("{}{}", key::TAB, key::ENTER));
     browser.wait_for_texts("#panel-title", &[]);

@@ -20,7 +20,7 @@ fn an_empty_fleet_shows_the_first_hosts_cost_by_itself() {
 #[test]
 fn the_overviews_numbers_lead_to_their_rows() {
     let Visit { browser, .. } = &visit("/");
-    assert_eq!(browser.texts(".figure"), ["$16.00", "$7.00", "$2.00", "50.0%", "1"]);
+    assert_eq!(browser.texts(".figure"), ["$16.00", "$7.00", "$2.00", "50.0%", "1", "–", "$0.00"]);
     assert_eq!(browser.texts(".headlines .badge"), ["Below target", "Near the limit"]);
     assert_eq!(lines(browser, "#trend-0"), ["Spend", "Waste", "Idle cost"]);
     assert_eq!(

@@ -14,7 +14,7 @@ use crate::site::column;
 const DESTINATIONS: &str = "/api/v1/destinations";
 const FROM: &str = "gpuherd <gpuherd@example.com>";
 
-fn on_loopback(mail: Option<&MailServer>) -> Delivery {
+pub fn on_loopback(mail: Option<&MailServer>) -> Delivery {
     let mail = mail.map(|own| Mail { smtp_url: own.url.clone(), from: FROM.parse().unwrap() });
     Delivery { mail, allowed: vec!["127.0.0.1/32".parse().unwrap()] }
 }
@@ -186,6 +186,48 @@ fn alerts_are_repeated_while_they_stand() {
                 && first[0]["endsAt"].as_str() < last[0]["endsAt"].as_str()
         );
         assert_eq!(ward.log().await.len(), 1);
+    });
+}
+
+#[test]
+fn a_failed_repeat_is_forgotten_once_another_is_sent() {
+    let receiver = Receiver::start();
+    block_on(async {
+        let ward = Ward::with(on_loopback(None)).await;
+        ward.tell(json!({"kind": "alertmanager", "url": receiver.url})).await;
+        for (answer, failing) in [("200 OK", 0), ("503 Busy", 1), ("200 OK", 0)] {
+            receiver.answer(Some(answer));
+            ward.play(STEP, 1, |_, time| with_xid(free(), 79, time)).await;
+            ward.send(0).await;
+            let found = outbox::failing(&ward.lab.store.pool, ward.lab.organisation).await;
+            assert_eq!(found.unwrap().len(), failing);
+        }
+    });
+}
+
+#[test]
+fn a_flood_reaches_a_chat_whole_and_one_refused_address_stops_no_other() {
+    let (mail, slack) = (MailServer::start(), Receiver::start());
+    block_on(async {
+        let ward = Ward::with(on_loopback(Some(&mail))).await;
+        ward.tell(json!({"kind": "slack", "url": slack.url})).await;
+        ward.tell(json!({"kind": "email", "addresses": [MailServer::UNKNOWN, "a@example.com"]}))
+            .await;
+        ward.set_policy(json!({"bad_gpus": {"mode": "off"}})).await;
+        let span = ward.wait(STEP).await;
+        for number in 0..50 {
+            ward.push(host(&format!("gpu-{number}"), 1, span, |_, time| {
+                with_xid(free(), 79, time)
+            }))
+            .await;
+        }
+        ward.pass().await;
+        ward.send(0).await;
+        let said = json!(slack.bodies()).to_string();
+        assert_eq!(said.matches("Xid 79 on").count(), 50);
+        assert_eq!(mail.messages()[0]["X-RcptTo"], "a@example.com");
+        let why = ward.log().await.into_iter().find_map(|own| own.error).unwrap();
+        assert!(why.contains(MailServer::UNKNOWN), "{why}");
     });
 }
 

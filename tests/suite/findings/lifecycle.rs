@@ -5,6 +5,7 @@ use gpuherd::allocations::executor::Executor;
 use gpuherd::allocations::{State, parse_request};
 use gpuherd::findings::{Resolution, Standing};
 use gpuherd::telemetry::{DAY, HOUR};
+use gpuherd_protocol::Cause;
 use serde_json::{Value, json};
 
 use super::{STEP, Ward, free, held, host, rules, with_xid};
@@ -111,6 +112,89 @@ fn hosts_that_fall_silent_together_are_one_finding_unless_the_service_itself_was
     });
 }
 
+#[test]
+fn a_moments_use_at_the_end_of_a_step_closes_an_idle_finding() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.wait(2 * STEP - ward.now() % (3 * STEP) + 3 * STEP).await;
+        assert_eq!(ward.play(11 * HOUR, 1, |_, _| held("4242", 0)).await.len(), 1);
+        ward.play(STEP, 1, |_, _| held("4242", 50)).await;
+        assert!(ward.play(STEP, 1, |_, _| held("4242", 0)).await.is_empty());
+    });
+}
+
+#[test]
+fn a_job_is_not_idle_while_one_of_its_hosts_is_unseen() {
+    block_on(async {
+        let ward = Ward::open().await;
+        let start = ward.now();
+        ward.push(host("other", 1, ward.wait(STEP).await, |_, _| held("4242", 90))).await;
+        ward.lab.set_time(start);
+        assert_eq!(rules(&ward.play(12 * HOUR, 1, |_, _| held("4242", 0)).await), ["host_silent"]);
+    });
+}
+
+#[test]
+fn a_holder_that_is_missing_has_ended_unless_its_own_source_is_failing() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.play(11 * HOUR, 1, |_, _| held("4242", 0)).await;
+        for (cause, open) in [(Cause::SlurmFailing, 1), (Cause::ProcessesHidden, 0)] {
+            let mut batch = host("gpu-01", 1, ward.wait(HOUR).await, |_, _| free());
+            batch["host"]["advice"] = json!([cause.problem("why")]);
+            ward.push(batch).await;
+            assert_eq!(ward.pass().await.len(), open, "{cause:?}");
+        }
+    });
+}
+
+#[test]
+fn a_host_whose_clock_is_behind_is_not_silent_and_one_missed_reading_loses_no_gpu() {
+    block_on(async {
+        let ward = Ward::open().await;
+        let (from, to) = ward.wait(STEP).await;
+        ward.push(host("slow", 1, (from - 4 * STEP, to - 4 * STEP), |_, _| free())).await;
+        assert!(ward.pass().await.is_empty());
+
+        let one_of_two = |gpu, _| if gpu == 0 { free() } else { Value::Null };
+        assert!(ward.play(STEP, 2, one_of_two).await.is_empty());
+        assert_eq!(rules(&ward.play(STEP, 2, one_of_two).await), ["gpu_lost"]);
+    });
+}
+
+#[test]
+fn an_outage_of_the_service_ends_nothing_on_a_spot_host() {
+    block_on(async {
+        let ward = Ward::open().await;
+        let report = async |seconds| {
+            let mut batch = host("spot", 1, ward.wait(seconds).await, |_, _| held("4242", 0));
+            batch["host"]["ephemeral"] = true.into();
+            ward.push(batch).await;
+            ward.pass().await
+        };
+        let before = report(11 * HOUR).await;
+        let (start, _) = ward.wait(HOUR).await;
+        ward.pass_after_outage().await;
+        ward.lab.set_time(start);
+        let after = report(HOUR).await;
+        assert_eq!(
+            (after[0].id, after[0].monthly_saving),
+            (before[0].id, before[0].monthly_saving)
+        );
+    });
+}
+
+#[test]
+fn a_programs_fault_stays_its_own_when_another_takes_the_gpu() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.wait(3 * STEP - ward.now() % (3 * STEP)).await;
+        let first = ward.play(STEP, 1, |_, time| with_xid(held("4242", 50), 31, time)).await;
+        let then = ward.play(STEP, 1, |_, _| held("pod-0", 50)).await;
+        assert_eq!((then[0].id, &*then[0].description.subject.name), (first[0].id, "notebook"));
+    });
+}
+
 /// Two hosts of eight free GPUs, on which these were asked for two minutes ago. Returns the findings of a
 /// day later.
 async fn with_queue(
@@ -171,6 +255,10 @@ fn the_schedulers_queue_gives_findings_and_no_gpu_is_in_two_savings() {
             (rules(&found), sum(&found)),
             (vec!["unallocated", "could_be_elastic"], 12.0 * 2_920.0)
         );
+
+        let two_teams = ["owner", "guest"].map(|team| long(team, "reserved", 4, &[]));
+        let found = with_queue([("owner", 0), ("guest", 0)], two_teams.into()).await;
+        assert_eq!((found.len(), sum(&found)), (3, 16.0 * 2_920.0));
 
         let scattered = vec![
             long("guest", "elastic", 1, &["a"]),

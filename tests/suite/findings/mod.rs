@@ -11,7 +11,7 @@ use gpuherd::advisor::{self, Advisor};
 use gpuherd::allocations::Scheduler;
 use gpuherd::clock::rfc3339;
 use gpuherd::findings::list::{self, FindingQuery};
-use gpuherd::findings::{Finding, Standing};
+use gpuherd::findings::{Finding, FindingChange, Standing};
 use gpuherd::fleet::Filter;
 use gpuherd::telemetry::{HOUR, rebuild, retention};
 use gpuherd::{ingest, notify};
@@ -144,6 +144,11 @@ impl Ward {
     ) -> Vec<Finding> {
         self.push(host("gpu-01", gpus, self.wait(seconds).await, gpu)).await;
         self.pass().await
+    }
+
+    async fn snooze(&self, finding: i64) {
+        let snooze = FindingChange { snooze_seconds: Some(86_400), ..FindingChange::default() };
+        list::change(&self.lab.store, self.lab.organisation, finding, snooze).await.unwrap();
     }
 
     async fn findings(&self, states: &[Standing]) -> Vec<Finding> {

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use gpuherd::allocations::executor::Executor;
 use gpuherd::allocations::{Cordon, Scope, State, parse_request};
-use gpuherd::findings::{FindingChange, list};
+
 use gpuherd::policies::actions::{self, Action, ActionKind, ActionKind::*, ActionQuery};
 use gpuherd::policies::{self, recoveries};
 use gpuherd::telemetry::{DAY, HOUR};
 use gpuherd_protocol::scheduling::{Allocation, State as Stage};
 use serde_json::{Value, json};
 
-use super::{STEP, Ward, free, held, host, with_xid};
-use crate::fixtures::{H100, block_on};
+use super::{STEP, Ward, free, held, host, rules, with_xid};
+use crate::fixtures::{H100, Lab, block_on};
 use crate::scheduler::request;
 
 impl Ward {
@@ -274,17 +275,12 @@ fn nothing_is_reclaimed_on_stale_data_unknown_activity_a_snooze_or_after_use() {
             ward.idle_for(HOUR - STEP).await;
             let finding = ward.actions().await[0].finding;
             match case {
-                "stale" => _ = (ward.wait(HOUR).await, ward.pass().await),
-                "unknown" => _ = ward.play(STEP, 4, unknown).await,
-                "used" => _ = (ward.play(STEP, 4, used).await, ward.idle_for(HOUR).await),
-                "snoozed" => {
-                    let snooze =
-                        FindingChange { snooze_seconds: Some(86_400), ..FindingChange::default() };
-                    list::change(&ward.lab.store, ward.lab.organisation, finding, snooze)
-                        .await
-                        .unwrap();
-                    ward.idle_for(HOUR).await;
+                "stale" => {
+                    _ = (ward.wait(HOUR).await, ward.pass().await, ward.idle_for(HOUR).await)
                 }
+                "unknown" => _ = (ward.play(HOUR, 4, unknown).await, ward.idle_for(HOUR).await),
+                "used" => _ = (ward.play(STEP, 4, used).await, ward.idle_for(HOUR).await),
+                "snoozed" => _ = (ward.snooze(finding).await, ward.idle_for(HOUR).await),
                 _ => {
                     ward.push(host("gpu-01", 4, ward.wait(HOUR).await, |_, _| free())).await;
                     ward.pass_after_outage().await;
@@ -295,6 +291,91 @@ fn nothing_is_reclaimed_on_stale_data_unknown_activity_a_snooze_or_after_use() {
                 (vec![Warn], Stage::Running),
                 "{case}"
             );
+            assert_eq!(ward.actions().await[0].is_in_force(), case == "outage", "{case}");
         }
+    });
+}
+
+#[test]
+fn a_fault_that_nobody_resets_is_one_fault_and_its_gpu_stays_out_until_it_is_well() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.set_policy(json!({"bad_gpus": {"clean_seconds": 1_800}})).await;
+        let unwell = async |seconds, xid: bool| {
+            let reading =
+                |gpu, time| if xid && gpu == 2 { with_xid(free(), 48, time) } else { free() };
+            let mut batch = host("gpu-01", 8, ward.wait(seconds).await, reading);
+            batch["devices"][2]["recovery_action"] = "reset_gpu".into();
+            ward.push(batch).await;
+            ward.pass().await
+        };
+        assert_eq!(rules(&unwell(STEP, true).await), ["xid_hardware"]);
+        unwell(2 * HOUR, false).await;
+        assert_eq!(rules(&unwell(STEP, false).await), ["gpu_needs_recovery"]);
+        assert_eq!(ward.kinds().await, [Cordon]);
+        ward.rest(HOUR).await;
+        assert_eq!(ward.kinds().await, [Cordon, Return]);
+    });
+}
+
+#[test]
+fn a_snooze_of_one_gpus_fault_hides_no_other_and_a_cordon_that_loses_its_end_is_news() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.set_policy(json!({"bad_gpus": {"breaker_percent": 100}})).await;
+        ward.fail(&[0]).await;
+        ward.snooze(ward.actions().await[0].finding).await;
+        ward.fail(&[5]).await;
+        assert_eq!((ward.cordons().await.len(), ward.pass().await.len()), (2, 1));
+
+        ward.rest(2 * HOUR).await;
+        let Lab { store, organisation, .. } = &ward.lab;
+        let new = json!({"name": "a", "kind": "webhook", "url": "http://127.0.0.1:9"});
+        let courier =
+            gpuherd::notify::Courier::new(&super::delivery::on_loopback(None), String::new());
+        courier
+            .unwrap()
+            .add_destination(store, *organisation, serde_json::from_value(new).unwrap())
+            .await
+            .unwrap();
+        ward.fail(&[5]).await;
+        let said: String = sqlx::query_scalar("SELECT notices::text FROM messages")
+            .fetch_one(&store.pool)
+            .await
+            .unwrap();
+        assert!(said.contains("It failed again"), "{said}");
+    });
+}
+
+#[test]
+fn a_fault_in_a_backlog_is_found_and_cordoned_once() {
+    block_on(async {
+        let ward = Ward::open().await;
+        let first = ward.now() + STEP;
+        let backlog =
+            |gpu, time| if (gpu, time) == (2, first) { with_xid(free(), 48, time) } else { free() };
+        assert_eq!(rules(&ward.play(3 * HOUR, 8, backlog).await), ["xid_hardware"]);
+        for (seconds, open) in [(STEP, 1), (HOUR, 0), (STEP, 0), (2 * HOUR, 0)] {
+            assert_eq!(ward.play(seconds, 8, |_, _| free()).await.len(), open);
+        }
+        assert_eq!(ward.kinds().await, [Cordon, Return]);
+    });
+}
+
+#[test]
+fn a_cordon_waits_for_a_gpu_that_has_left_and_goes_with_it_to_another_host() {
+    block_on(async {
+        let ward = Ward::open().await;
+        ward.fail(&[7]).await;
+        ward.play(7 * HOUR, 7, |_, _| free()).await;
+        ward.play(STEP, 7, |_, _| free()).await;
+        assert_eq!(ward.kinds().await, [Cordon]);
+
+        let batch = host("other", 1, ward.wait(STEP).await, |_, _| free()).to_string();
+        ward.push(serde_json::from_str(&batch.replace("GPU-other-0", "GPU-gpu-01-7")).unwrap())
+            .await;
+        let mut executor = Executor::new(ward.lab.store.pool.clone(), ward.lab.organisation);
+        let pools = executor.run(ward.now() * 1_000, |state: &mut State| Ok(state.pools())).await;
+        assert_eq!(pools.unwrap()[0].usable_gpus, 7);
     });
 }

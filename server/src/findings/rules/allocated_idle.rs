@@ -3,7 +3,7 @@ use super::prelude::*;
 pub static RULE: Rule = Rule {
     name: "allocated_idle",
     title: "Held but idle",
-    meaning: "A workload has held its GPUs and run nothing at all on any of them. One that woke from such a pause the day before gets until that time of day.",
+    meaning: "A workload has held its GPUs and run nothing at all on any of them. One that woke from six hours of that the day before gets until that time of day.",
     hold_seconds: Some(10 * HOUR),
     clear_seconds: 10 * MINUTE,
     saves: Some(full_price),
@@ -28,7 +28,7 @@ fn judge(job: &[Seen], _: Limits) -> Vec<Option<Verdict>> {
     if job.iter().any(Seen::is_active) {
         return vec![Some(Verdict::Clear); job.len()];
     }
-    let is_known = job.iter().all(|seen| seen.is_idle().is_some());
+    let is_known = job.iter().all(|seen| seen.is_idle().is_some() && !seen.has_unseen_part);
     let known = |seen: &Seen| Some(Verdict::Holds(seen.times().idle / seen.times().total));
     job.iter().map(|seen| known(seen).filter(|_| is_known)).collect()
 }
@@ -73,4 +73,5 @@ fn a_service_that_is_quiet_at_night_is_not_forgotten_until_it_oversleeps() {
     assert!(fires(&[(30, busy), (10, quiet)]), "it has never paused");
     assert!(fires(&[(20, quiet), (1, busy), (10, quiet)]), "an hour's use is no day");
     assert!(fires(&[(5, quiet), (72, busy), (10, quiet)]), "one pause long ago is no habit");
+    assert!(fires(&[(2, busy), (4, quiet), (6, busy), (10, quiet)]), "a long lunch is no night");
 }

@@ -24,6 +24,7 @@ fn sight(present: &Present, _: Limits) -> Vec<Sighting> {
         {
             by_team.entry(&job.team).or_default().push(job);
         }
+        let mut taken = 0;
         for (team, jobs) in by_team {
             let fitting = Vec::from_iter(jobs.iter().filter(|job| job.gpus <= own.pool.free_gpus));
             let urgency = jobs.iter().map(|job| job.priority).max();
@@ -42,7 +43,8 @@ fn sight(present: &Present, _: Limits) -> Vec<Sighting> {
             let ids = Vec::from_iter(ids.iter().take(MOST_NAMED).map(u64::to_string)).join(", ");
             let detail = format!("Reserved work of team {team} {why}: allocations {ids}.");
             let next_step = "If it can resume from a checkpoint, ask for class auto or elastic.";
-            let gpus = fitting.iter().map(|job| job.gpus).sum();
+            let gpus = taken..taken + fitting.iter().map(|job| job.gpus).sum::<u32>();
+            taken = gpus.end;
             sightings.push(in_pool(present, own, gpus, Some(team), Words::new(detail, next_step)));
         }
     }

@@ -3,9 +3,11 @@ use super::prelude::*;
 pub static RULE: Rule = Rule {
     name: "fits_smaller",
     title: "Would fit a smaller GPU",
-    meaning: "A workload with one whole GPU has never needed more than a MIG slice of it, or than an L4, with a quarter to spare.",
+    meaning: "A workload with one whole GPU has at no time needed more than a MIG slice of it, or than an L4, with a quarter to spare.",
     severity: Severity::Info,
     hold_seconds: Some(24 * HOUR),
+    // One peak disproves it.
+    clear_seconds: 5 * MINUTE,
     thresholds: &[Threshold::percent(
         "needed_percent",
         "Peak memory and SM activity, each at most",
@@ -58,8 +60,10 @@ fn smaller(gpu: &Gpu, needed: f32) -> Option<(&'static str, f64)> {
 
 fn words(case: &Case) -> Option<Words> {
     let needed = case.members[0].peak;
-    let detail =
-        format!("It has needed at most {:.0}% of its GPU's memory and SMs.", 100.0 * needed);
+    let detail = format!(
+        "In the last day it has needed at most {:.0}% of its GPU's memory and SMs.",
+        100.0 * needed
+    );
     let next_step =
         format!("Try it on {}, and check its latency there.", smaller(case.gpu(), needed)?.0);
     Some(Words::new(detail, next_step))

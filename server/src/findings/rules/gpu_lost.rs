@@ -5,7 +5,8 @@ pub static RULE: Rule = Rule {
     title: "GPU lost",
     meaning: "A host lists a GPU that its driver can no longer read.",
     severity: Severity::Critical,
-    hold_seconds: None,
+    // One failed reading, or a reset, is no loss.
+    hold_seconds: Some(2 * MINUTE),
     clear_seconds: 10 * MINUTE,
     yields_to: &[&super::xid_hardware::RULE],
     fault: Some(Fault::Lasting),

@@ -25,8 +25,10 @@ fn sight(&Present { roster, now, .. }: &Present, _: Limits) -> Vec<Sighting> {
         let is_paused = host.said.problems.iter().any(|own| own.code == Cause::Paused.code());
         let is_lost =
             roster.gpus[host.gpus.clone()].iter().all(|gpu| gpu.condition == Condition::Missing);
+        // Its clock is behind, or it is sending a backlog.
+        let is_late = host.shows_holders && now - host.trace.received_at < host.patience_seconds();
         if let Some(since) = host.trace.last_reading
-            && !(host.is_reporting(now) || is_paused || is_lost)
+            && !(host.is_reporting(now) || is_late || is_paused || is_lost)
         {
             groups.entry(key(host, since)).or_default().push(host);
         }

@@ -82,11 +82,12 @@ pub fn waiting_for<'a>(pool: &'a Pressure, codes: &'a [&str]) -> impl Iterator<I
     pool.waiting.iter().filter(|job| codes.contains(&&*job.reason.code))
 }
 
-/// About a pool, or a team in it, with up to so many of its free GPUs: those that the advice would put to work.
+/// About a pool, or a team in it, with those of its free GPUs that the advice would put to work. They are
+/// counted round and round.
 pub fn in_pool(
     present: &Present,
     own: &Pressure,
-    gpus: u32,
+    gpus: std::ops::Range<u32>,
     team: Option<&String>,
     words: Words,
 ) -> Sighting {
@@ -95,7 +96,7 @@ pub fn in_pool(
     Sighting {
         key: serde_json::json!([pool.cluster, pool.model, team]).to_string(),
         subject: Subject::of_pool(&pool, team.map(String::as_str)),
-        gpus: free.take(gpus as usize).collect(),
+        gpus: free.cycle().skip(gpus.start as usize).take(gpus.len().min(own.free.len())).collect(),
         since: None,
         team: team.cloned(),
         words,

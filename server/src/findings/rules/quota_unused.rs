@@ -43,7 +43,7 @@ fn sight(present: &Present, limits: Limits) -> Vec<Sighting> {
             }
         };
         let sighting =
-            in_pool(present, own, wanted.min(room), Some(name), Words::new(detail, next_step));
+            in_pool(present, own, 0..wanted.min(room), Some(name), Words::new(detail, next_step));
         (wanted > 0).then_some(sighting)
     };
     present.pools.iter().filter_map(of_pool).collect()

@@ -30,7 +30,7 @@ fn sight(present: &Present, _: Limits) -> Vec<Sighting> {
         Some(in_pool(
             present,
             own,
-            stuck.iter().map(|job| job.gpus).sum(),
+            0..stuck.iter().map(|job| job.gpus).sum(),
             None,
             Words::new(detail, next_step),
         ))
