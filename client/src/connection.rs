@@ -20,6 +20,7 @@ impl Connection {
         let builder = ClientBuilder::new()
             .user_agent(format!("{program}/{}", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
+            .pool_idle_timeout(gpuherd_protocol::limits::REUSED_CONNECTION)
             .http1_only()
             // A redirect could lead to plain HTTP, or to a sign-in page that answers 200.
             .redirect(reqwest::redirect::Policy::none());

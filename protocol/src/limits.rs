@@ -1,6 +1,7 @@
-//! Bounds on a batch. The server enforces them, and the agent stays inside them.
+//! Bounds on a batch and on its connection. The server enforces them, and the agent stays inside them.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// Applies to the body as sent and again once expanded. A full batch for 16 GPUs takes about 20 MiB.
 pub const BODY_BYTES: usize = 32 << 20;
@@ -25,6 +26,10 @@ pub const TEXT_BYTES: usize = 512;
 pub const INTERVAL_SECONDS: RangeInclusive<u32> = 1..=300;
 /// How far a host's clock may run ahead of the server's.
 pub const AHEAD_SECONDS: i64 = 600;
+/// The server closes a connection that has sent no request for so long.
+pub const IDLE_CONNECTION: Duration = Duration::from_secs(30);
+/// A client lets go of it sooner, or a request could cross the server's close.
+pub const REUSED_CONNECTION: Duration = Duration::from_secs(IDLE_CONNECTION.as_secs() - 5);
 
 /// Text from the outside world, made into what the server accepts.
 pub fn fitted(text: &str) -> String {

@@ -28,7 +28,7 @@ use crate::telemetry::{Retention, Store, rebuild, retention};
 use crate::tls::{self, Certificates};
 use crate::{api, demo, web};
 
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = gpuherd_protocol::limits::IDLE_CONNECTION;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \

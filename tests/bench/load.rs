@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuherd::telemetry::Window;
 use gpuherd_protocol::Receipt;
+use gpuherd_protocol::limits::REUSED_CONNECTION;
 use gpuherd_tests::Server;
 use reqwest::{Certificate, Client};
 
@@ -25,7 +26,13 @@ pub struct Agents {
 impl Agents {
     pub fn new(server: &Server, fleet: Fleet) -> Result<Self> {
         let authority = Certificate::from_pem(&std::fs::read(server.authority_file())?)?;
-        let client = |_| Client::builder().no_proxy().tls_certs_only([authority.clone()]).build();
+        let client = |_| {
+            Client::builder()
+                .pool_idle_timeout(REUSED_CONNECTION)
+                .no_proxy()
+                .tls_certs_only([authority.clone()])
+                .build()
+        };
         Ok(Self {
             clients: (0..fleet.hosts).map(client).collect::<Result<_, _>>()?,
             url: format!("{}/api/v1/ingest", server.url),

@@ -29,7 +29,10 @@ impl Api {
     pub fn new(url: &str, authority_pem: Option<&[u8]>) -> Self {
         install_crypto();
         let authority = authority_pem.map(|pem| Certificate::from_pem(pem).expect("PEM"));
-        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let builder = Client::builder()
+            .pool_idle_timeout(gpuherd_protocol::limits::REUSED_CONNECTION)
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
         let client = builder.tls_certs_only(authority).build().expect("a client");
         Self { client, url: url.to_owned(), token: None }
     }

@@ -11,9 +11,9 @@ pub enum Habit {
     Queueing,
     /// Training with pauses between jobs.
     Training,
-    /// Training that waits on the CPU for its data.
+    /// Weeks of training that waits on the CPU for its data.
     Starved,
-    /// Kept for a team that seldom uses it.
+    /// Kept for a team that seldom uses it, and never more than half.
     Hoarded,
     /// Started weeks ago.
     ForgottenNotebook,
@@ -65,8 +65,8 @@ impl Habit {
             Self::Training => lasts(0.68 + 0.32 * chance).then(|| {
                 job(number, "train", after(1_500, 0.7 + 0.28 * size), 0.45 + 0.4 * quality)
             }),
-            Self::Starved => Some(job(number, "train-video", after(600, 0.22), 0.6)),
-            Self::Hoarded => (chance < 0.3 && lasts(0.3 + 0.5 * size))
+            Self::Starved => Some(job(slot, "train-video", 0.22, 0.6)),
+            Self::Hoarded => (gpu < 4 && chance < 0.6 && lasts(0.3 + 0.5 * size))
                 .then(|| job(number, "experiment", after(2_400, 0.75), 0.3 + 0.4 * quality)),
             Self::ForgottenNotebook => Some(job(slot, "jupyter", 0.0, 0.0)),
             Self::Notebooks => (chance < 0.75).then(|| {

@@ -27,5 +27,4 @@ pub use self::pass::{Circumstances, hurry, judge};
 pub use self::reconcile::Outcome;
 pub use self::record::Record;
 pub use self::roster::{Gpu, Roster};
-pub use self::rule::{Fault, Kind, Rule, Severity};
-pub use self::watch::Failures;
+pub use self::rule::{Failures, Fault, Kind, Rule, Severity};

@@ -13,11 +13,11 @@ use super::finding::Resolution;
 use super::hold::Run;
 use super::record::{Cleared, Record, gravity};
 use super::rule::{
-    Fault, Grouping, History, Kind, Limits, Present, Rule, Severity, Sighting, Source,
+    Failures, Fault, Grouping, History, Kind, Limits, Present, Rule, Severity, Sighting, Source,
 };
 use super::rules::host_silent;
 use super::tuning::Tuned;
-use super::watch::{Failures, Watch, guarded};
+use super::watch::{Watch, guarded};
 use crate::allocations::Pressure;
 use crate::telemetry::HOUR;
 use crate::telemetry::hosts::Life;

@@ -1,5 +1,7 @@
 //! What a rule is: pure functions that judge readings and word a finding, and its thresholds.
 
+use std::collections::BTreeMap;
+
 use gpuherd_protocol::Metric;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,6 +15,9 @@ use crate::fleet::Measure;
 
 pub const MINUTE: u32 = 60;
 pub const HOUR: u32 = 60 * MINUTE;
+
+/// Why a rule could not run, by its name.
+pub type Failures = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

@@ -8,9 +8,8 @@ use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use super::hold::Holds;
-use super::rule::{HOUR, Kind, Limits, MINUTE, Rule, Severity, Threshold};
+use super::rule::{Failures, HOUR, Kind, Limits, MINUTE, Rule, Severity, Threshold};
 use super::rules;
-use super::watch::Failures;
 use crate::accounts::OrganisationId;
 use crate::error::{Error, Result, require};
 

@@ -1,7 +1,6 @@
 //! Runs the rules that read history. It is fed rollups in order, a step of time at a time, and keeps
 //! only each rule's [`Run`] for each GPU and for each holder's part of one.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use gpuherd_protocol::Metric;
@@ -10,16 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::case::Member;
 use super::hold::{Run, SEVERAL, Span};
 use super::roster::Roster;
-use super::rule::{Grouping, History, Judge, Kind};
+use super::rule::{Failures, Grouping, History, Judge, Kind};
 use super::seen::{Seen, Sums};
 use super::tuning::Tuned;
 use crate::telemetry::hosts::Life;
 use crate::telemetry::inventory::Condition;
 use crate::telemetry::xids::BriefXid;
 use crate::telemetry::{Rollup, WHOLE, Window};
-
-/// Why a rule could not run, by its name.
-pub type Failures = BTreeMap<String, String>;
 
 pub struct Watch<'a> {
     roster: &'a Roster,
