@@ -140,7 +140,8 @@ CREATE TABLE dirty (
     bucket bigint NOT NULL,
     -- One bit for each minute of a quarter-hour with new samples. Zero means that the finer rows
     -- are built and this one is not.
-    minutes integer NOT NULL
+    minutes integer NOT NULL,
+    marked_at timestamptz NOT NULL DEFAULT now()
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 
 CREATE INDEX ON dirty (organisation_id, block, level, bucket);

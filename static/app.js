@@ -40,9 +40,24 @@ addEventListener("popstate", () => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) copy(button);
+  if (!event.target.closest("#switcher")) document.getElementById("switcher")?.removeAttribute("open");
+});
+
+document.addEventListener("keydown", (event) => {
+  const switcher = event.key === "Escape" && event.target.closest("#switcher[open]");
+  if (!switcher) return;
+  switcher.open = false;
+  switcher.querySelector("summary").focus();
 });
 
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  // Another tab may have switched to another organisation, and the server then refuses the form.
+  const organisation = document.querySelector("[data-organisation]")?.dataset.organisation;
+  if (organisation && event.target.getAttribute("method") === "post") {
+    const action = new URL(event.target.getAttribute("action"), location);
+    action.searchParams.set("organisation", organisation);
+    event.target.setAttribute("action", action.pathname + action.search);
+  }
 });

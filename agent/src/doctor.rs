@@ -9,6 +9,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 
 use crate::push::{Client, Outcome};
 use crate::settings::{Delivery, Sampling};
+use crate::state::State;
 
 pub const WITHOUT_ROOT: &str = "not root: the kernel log, the kubelet's socket, containers' names \
                                 and a MIG slice's processes are usually out of reach";
@@ -38,7 +39,7 @@ pub fn examine(sampling: &Sampling, batch: &Batch, delivery: Result<Delivery>) -
     let is_under = |scheduler| host.managed_by.as_deref() == Some(scheduler);
     let gpus = batch.samples.iter().map(|sample| sample.devices.len()).sum::<usize>();
     let version = host.driver_version.as_deref().unwrap_or("unknown");
-    let (server, clock) = reach_server(batch, delivery);
+    let (server, clock) = reach_server(batch, delivery, sampling.state.clone());
     let holders = format!("found {}", batch.workloads.len());
     let checks = [
         (
@@ -137,10 +138,10 @@ fn spool(dir: &Path) -> Verdict {
 }
 
 /// A batch with no sample goes the whole way, and stores nothing.
-fn reach_server(batch: &Batch, delivery: Result<Delivery>) -> (Verdict, Verdict) {
+fn reach_server(batch: &Batch, delivery: Result<Delivery>, state: State) -> (Verdict, Verdict) {
     let unknown = Verdict::Skipped("the server gave no time to compare with");
     let connected =
-        delivery.and_then(|own| Ok((Client::new(&own.connection)?, own.connection.server)));
+        delivery.and_then(|own| Ok((Client::new(&own.connection, state)?, own.connection.server)));
     let (client, server) = match connected {
         Ok(connected) => connected,
         Err(error) => return (Verdict::Failed(vec![format!("{error:#}")]), unknown),

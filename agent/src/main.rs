@@ -133,8 +133,8 @@ fn run(flags: &RunFlags) -> Result<()> {
     // Every setting is checked before anything is written.
     settings::sampling(&flags.sampling, State::reading)?;
     let delivery = settings::delivery(flags)?;
-    let client = Arc::new(push::Client::new(&delivery.connection)?);
     let spool_dir = settings::spool_dir(&flags.sampling.folder)?;
+    let client = Arc::new(push::Client::new(&delivery.connection, State::writing(&spool_dir))?);
     let spool = Arc::new(Spool::open(&spool_dir, delivery.spool_max_bytes)?);
     let sampling = settings::sampling(&flags.sampling, State::writing)?;
     let exporter = delivery.metrics_address.map(Exporter::listen).transpose()?;

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -33,13 +33,24 @@ impl State {
         serde_json::from_slice(&fs::read(self.dir.join(name)).ok()?).ok()
     }
 
-    /// The file appears by rename, so a crash leaves the old one or the new.
     pub fn try_save(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        // Root writes the pause for an agent that runs as another user, whatever its umask.
+        self.write(name, value, 0o644)
+    }
+
+    /// For a secret, which outlasts a loss of power too.
+    pub fn try_save_privately(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        self.write(name, value, 0o600)?;
+        File::open(&self.dir)?.sync_all()
+    }
+
+    /// The file appears by rename, so a crash leaves the old one or the new.
+    fn write(&self, name: &str, value: &impl Serialize, mode: u32) -> io::Result<()> {
         let Some(path) = self.writable(name) else { return Ok(()) };
         let partial = path.with_extension("partial");
-        let mut file = File::create(&partial)?;
-        // Root writes the pause for an agent that runs as another user, whatever its umask.
-        file.set_permissions(fs::Permissions::from_mode(0o644))?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(mode).open(&partial)?;
+        file.set_permissions(fs::Permissions::from_mode(mode))?;
         file.write_all(&serde_json::to_vec(value)?)?;
         file.sync_data()?;
         fs::rename(partial, path)

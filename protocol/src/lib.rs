@@ -5,6 +5,7 @@ mod batch;
 mod catalogue;
 mod cause;
 pub mod checks;
+pub mod enrolment;
 pub mod limits;
 mod readings;
 pub mod scheduling;

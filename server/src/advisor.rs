@@ -98,7 +98,7 @@ impl Advisor<'_> {
         let query = sqlx::query_scalar(
             "INSERT INTO advisors (organisation_id, due_at)
              SELECT id, $2 FROM organisations LEFT JOIN advisors ON organisation_id = id
-             WHERE coalesce(due_at, 0) NOT BETWEEN $1 + 1 AND $2 ORDER BY due_at NULLS FIRST LIMIT 1
+             WHERE deleted_at IS NULL AND coalesce(due_at, 0) NOT BETWEEN $1 + 1 AND $2 ORDER BY due_at NULLS FIRST LIMIT 1
              ON CONFLICT (organisation_id) DO UPDATE SET due_at = $2 WHERE advisors.due_at NOT BETWEEN $1 + 1 AND $2
              RETURNING organisation_id",
         );

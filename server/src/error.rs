@@ -1,6 +1,7 @@
 //! Why a request failed. The API shows it as a problem document, and pages as HTML.
 
-use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::http::{HeaderName, StatusCode};
 use chrono::{DateTime, Utc};
 use sqlx::postgres::PgQueryResult;
 
@@ -32,11 +33,14 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     WrongMethod(String),
+    /// The caller has had its share, and the text says of what.
+    #[error("{why}")]
+    Limited { why: String, retry_seconds: u64 },
     #[error("{0}")]
     Busy(String),
     #[error("the database cannot be reached; try again shortly")]
     DatabaseAway(#[source] sqlx::Error),
-    #[error("the server failed; its log has the cause")]
+    #[error("the server failed; its log has the cause, under the id in X-Request-Id")]
     Internal(#[from] anyhow::Error),
 }
 
@@ -75,8 +79,18 @@ impl Error {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Limited { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Busy(_) | Self::DatabaseAway(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    /// For a refusal that will pass.
+    pub fn retry_after(&self) -> Option<[(HeaderName, u64); 1]> {
+        match self {
+            Self::Limited { retry_seconds, .. } => Some([(RETRY_AFTER, *retry_seconds)]),
+            Self::Busy(_) | Self::DatabaseAway(_) => Some([(RETRY_AFTER, 5)]),
+            _ => None,
         }
     }
 

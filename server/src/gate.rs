@@ -1,38 +1,131 @@
 //! Limits on how much work runs, and for how long.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
 use crate::error::{Error, Result};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// Past this, a request is turned away at once.
+const WAITING_FOR_A_SLOT: usize = 32;
 /// Under the agent's own time-out, so that it hears why.
 const LONGEST_REQUEST: Duration = Duration::from_secs(45);
 
 /// Gives up on a request that hangs, as all do when the database stops answering.
 pub async fn with_deadline<T>(request: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(LONGEST_REQUEST, request).await.map_err(|_| {
+    timeout(LONGEST_REQUEST, request).await.map_err(|_| {
         let seconds = LONGEST_REQUEST.as_secs();
         Error::Busy(format!("no answer within {seconds} s; try again, or ask for a shorter window"))
     })
 }
 
-/// Bounds how much of one kind of work runs at once. The rest waits briefly, then is turned away.
+/// Bounds how much of one kind of work runs at once. Some more waits briefly, and the rest is turned away.
 pub struct Gate {
     slots: Semaphore,
+    queue: Semaphore,
+    patience: Duration,
     work: &'static str,
+}
+
+/// A gate at which each tenant has a queue of its own, so that none waits behind another's.
+pub struct FairGate {
+    whole: Gate,
+    /// By tenant, with their sizes.
+    shares: Mutex<BTreeMap<i32, (usize, Arc<Semaphore>)>>,
+}
+
+pub struct Turn<'a> {
+    _slot: SemaphorePermit<'a>,
+    _share: Option<OwnedSemaphorePermit>,
 }
 
 impl Gate {
     pub const fn new(slots: usize, work: &'static str) -> Self {
-        Self { slots: Semaphore::const_new(slots), work }
+        Self::with_queue(slots, (slots * WAITING_FOR_A_SLOT, LONGEST_WAIT), work)
+    }
+
+    pub const fn with_queue(
+        slots: usize,
+        (places, patience): (usize, Duration),
+        work: &'static str,
+    ) -> Self {
+        Self {
+            slots: Semaphore::const_new(slots),
+            queue: Semaphore::const_new(places),
+            patience,
+            work,
+        }
     }
 
     pub async fn enter(&self) -> Result<SemaphorePermit<'_>> {
-        let permit = tokio::time::timeout(LONGEST_WAIT, self.slots.acquire()).await;
-        permit.ok().and_then(Result::ok).ok_or_else(|| {
-            Error::Busy(format!("too many {} are in progress; try again shortly", self.work))
-        })
+        let _place = self.queue.try_acquire().map_err(|_| self.busy())?;
+        let permit = timeout(self.patience, self.slots.acquire()).await;
+        permit.ok().and_then(Result::ok).ok_or_else(|| self.busy())
+    }
+
+    fn busy(&self) -> Error {
+        Error::Busy(format!("too many {} are in progress; try again shortly", self.work))
+    }
+}
+
+impl FairGate {
+    pub const fn new(slots: usize, work: &'static str) -> Self {
+        Self { whole: Gate::new(slots, work), shares: Mutex::new(BTreeMap::new()) }
+    }
+
+    /// The tenant may have `share` slots, if that is given. `full` replaces the usual refusal.
+    pub async fn enter(
+        &self,
+        tenant: i32,
+        share: Option<usize>,
+        full: Option<Error>,
+    ) -> Result<Turn<'_>> {
+        let mut own = None;
+        if let Some(size) = share {
+            let slots = self.share(tenant, size);
+            // Everybody who has a slot or waits for one holds a reference.
+            if Arc::strong_count(&slots) <= size * WAITING_FOR_A_SLOT {
+                own = timeout(LONGEST_WAIT, slots.acquire_owned()).await.ok().and_then(Result::ok);
+            }
+            if own.is_none() {
+                return Err(full.unwrap_or_else(|| self.whole.busy()));
+            }
+        }
+        Ok(Turn { _slot: self.whole.enter().await?, _share: own })
+    }
+
+    fn share(&self, tenant: i32, size: usize) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        match shares.get(&tenant) {
+            Some((known, slots)) if *known == size => Arc::clone(slots),
+            _ => {
+                let slots = Arc::new(Semaphore::new(size));
+                shares.insert(tenant, (size, Arc::clone(&slots)));
+                slots
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tenant_waits_only_behind_its_own_work() {
+        let gate = FairGate::new(2, "jobs");
+        let enter =
+            |tenant| Box::pin(gate.enter(tenant, Some(1), Some(Error::Invalid("own".into()))));
+        let _running = enter(1).await.unwrap();
+        let mut waiting = Vec::from_iter((0..WAITING_FOR_A_SLOT - 2).map(|_| enter(1)));
+        assert!(waiting.iter_mut().all(|own| own.now_or_never().is_none()));
+        assert!(matches!(enter(1).now_or_never(), Some(Err(Error::Invalid(_)))));
+        assert!(matches!(enter(2).now_or_never(), Some(Ok(_))));
     }
 }

@@ -3,33 +3,36 @@
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
 use axum::http::{HeaderValue, header};
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use hyper_util::rt::TokioTimer;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use axum::middleware::from_fn_with_state;
+use axum::{Extension, Router};
+use axum_server::tls_rustls::RustlsConfig;
+use chrono::TimeDelta;
 use sqlx::postgres::PgConnectOptions;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
-use tracing::{info, warn};
+use tracing::info;
 
-use crate::accounts::{organisations, setup};
+use crate::accounts::sign_ins::{self, Origin};
+use crate::accounts::{deletion, oidc, organisations, secret, setup};
 use crate::allocations::{self, Scheduler};
 use crate::app::{App, Shared, Site};
 use crate::clock::Clock;
-use crate::database::{self, EmbeddedPostgres};
+use crate::connections::{self, Handle};
+use crate::database::{self, Location};
 use crate::notify::{Courier, Delivery};
 use crate::telemetry::{Retention, Store, rebuild, retention};
 use crate::tls::{self, Certificates};
-use crate::{api, demo, web};
+use crate::{api, demo, requests, web};
 
-const HEADER_TIMEOUT: Duration = gpuherd_protocol::limits::IDLE_CONNECTION;
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// For requests that are under way. Those that only wait for news are cut off, and their clients ask again.
+const FINISHING: Duration = Duration::from_secs(5);
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -38,67 +41,56 @@ pub struct Settings {
     pub demo: bool,
     pub listen: SocketAddr,
     pub data_dir: PathBuf,
-    pub database_url: Option<String>,
+    pub database: Location,
     pub bootstrap_token: Option<String>,
+    pub metrics_token: Option<String>,
     pub public_url: Option<String>,
     pub(crate) tls: Option<tls::Source>,
     pub behind_proxy: bool,
+    pub open_sign_up: bool,
+    pub oidc: Option<oidc::Settings>,
     pub retention: Retention,
     pub delivery: Delivery,
+    /// After a signal it is not ready, but serves on for this long, so that load balancers can turn away.
+    pub drain: Duration,
 }
 
 /// Returns after SIGTERM or SIGINT, with its own Postgres stopped.
 pub async fn run(settings: Settings) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    allow_many_connections();
-    let listener = TcpListener::bind(settings.listen).with_context(|| {
+    let listener = connections::listen(settings.listen).with_context(|| {
         format!("cannot listen on {}; choose another --listen", settings.listen)
     })?;
-    let (options, postgres) = match &settings.database_url {
-        Some(url) => {
-            (url.parse().context("DATABASE_URL is not like postgres://USER@HOST/NAME")?, None)
-        }
-        None => {
-            let postgres = EmbeddedPostgres::start(&settings.data_dir).await?;
-            (postgres.connect_options(), Some(postgres))
-        }
-    };
+    let postgres = settings.database.start().await?;
 
-    let handle = axum_server::Handle::new();
-    let outcome = {
-        let mut serving = std::pin::pin!(serve(&settings, options, listener, handle.clone()));
-        let stop = async {
-            tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () }
-        };
-        tokio::select! {
-            outcome = &mut serving => outcome,
-            () = stop => {
-                info!("stopping");
-                handle.graceful_shutdown(None);
-                tokio::time::timeout(DRAIN_TIMEOUT, serving).await.unwrap_or(Ok(()))
-            }
-        }
+    let (handle, is_stopping) = (Handle::new(), Arc::new(AtomicBool::new(false)));
+    let stop = async {
+        tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () }
+        info!("stopping");
+        is_stopping.store(true, Ordering::Relaxed);
+        tokio::time::sleep(settings.drain).await;
+        handle.graceful_shutdown(None);
+        tokio::time::sleep(FINISHING).await;
     };
-    if let Some(postgres) = postgres {
-        postgres.stop().await;
-    }
+    let serving = serve(
+        &settings,
+        postgres.options.clone(),
+        listener,
+        handle.clone(),
+        Arc::clone(&is_stopping),
+    );
+    let outcome = tokio::select! { outcome = serving => outcome, () = stop => Ok(()) };
+    postgres.leave().await;
     outcome
-}
-
-/// Every host keeps a connection open, and the usual soft limit is 1,024 files.
-fn allow_many_connections() {
-    let files = Resource::RLIMIT_NOFILE;
-    if let Err(error) = getrlimit(files).and_then(|(_, most)| setrlimit(files, most, most)) {
-        warn!("cannot raise the limit on open files, which bounds the number of hosts: {error}");
-    }
 }
 
 async fn serve(
     settings: &Settings,
     options: PgConnectOptions,
     listener: TcpListener,
-    handle: axum_server::Handle<SocketAddr>,
+    handle: Handle,
+    is_stopping: Arc<AtomicBool>,
 ) -> Result<()> {
     let pool = database::open(options).await?;
     let store = Store::open(pool, Clock::system(), settings.retention).await?;
@@ -107,60 +99,66 @@ async fn serve(
         None => None,
     };
     let address = listener.local_addr()?;
-    let site = Site {
-        public_url: settings.public_url.clone(),
-        https: certificates.is_some() || settings.behind_proxy,
-        local_only: address.ip().is_loopback() && !settings.behind_proxy,
-        ca_fingerprint: certificates.as_ref().and_then(Certificates::authority_fingerprint),
-    };
-    let scheduler = Scheduler::new(store.pool.clone());
-    let courier = Courier::new(&settings.delivery, own_url(settings, address))?;
-    let app = Arc::new(Shared { store, scheduler, courier, site });
+    let app = Arc::new(Shared {
+        scheduler: Scheduler::new(store.pool.clone()),
+        store,
+        courier: Courier::new(&settings.delivery, own_url(settings, address))?,
+        site: Site {
+            public_url: settings.public_url.clone(),
+            https: certificates.is_some() || settings.behind_proxy,
+            behind_proxy: settings.behind_proxy,
+            local_only: address.ip().is_loopback() && !settings.behind_proxy,
+            ca_fingerprint: certificates.as_ref().and_then(Certificates::authority_fingerprint),
+        },
+        identity_provider: settings.oidc.clone().map(oidc::Provider::new).transpose()?,
+        open_sign_up: settings.open_sign_up,
+        rates: Default::default(),
+        meters: Default::default(),
+        metrics_token_hash: settings.metrics_token.as_deref().map(secret::hash),
+        own_database: matches!(settings.database, Location::Own(_))
+            .then(|| settings.data_dir.clone()),
+        is_stopping,
+    });
 
     let mut background = JoinSet::new();
     // First, so that the demo's own rebuild is the only one and is done when its link is printed.
     greet(settings, &app, address, &mut background).await?;
-    let shared = Arc::clone(&app);
-    background.spawn(async move { rebuild::forever(&shared.store).await });
-    let shared = Arc::clone(&app);
-    background.spawn(async move { retention::forever(&shared.store).await });
-    let shared = Arc::clone(&app);
-    background.spawn(async move { shared.scheduler.forever().await });
-    let shared = Arc::clone(&app);
-    background.spawn(async move { allocations::retention::forever(&shared.store).await });
-    let shared = Arc::clone(&app);
-    background.spawn(async move { shared.advisor().forever().await });
-    let shared = Arc::clone(&app);
-    background.spawn(async move { shared.courier.forever(&shared.store).await });
-
-    listener.set_nonblocking(true)?;
-    let mut server = axum_server::from_tcp(listener)?
-        .acceptor(axum_server::accept::NoDelayAcceptor::new())
-        .handle(handle)
-        .first_request_timeout(HEADER_TIMEOUT);
-    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    let service = router(app).into_make_service();
-    let tls = match certificates {
-        Some(certificates) => {
-            let config = RustlsConfig::from_config(certificates.server_config()?);
-            background.spawn(certificates.renew_forever(config.clone()));
-            Some(RustlsAcceptor::new(config))
-        }
-        None => None,
-    };
-    let requests = async {
-        match tls {
-            Some(tls) => server.map(|tcp| tls.acceptor(tcp)).serve(service).await,
-            None => server.serve(service).await,
-        }
-    };
+    start_background_work(&app, &mut background);
+    let tls = certificates
+        .as_ref()
+        .map(Certificates::server_config)
+        .transpose()?
+        .map(RustlsConfig::from_config);
+    if let Some((certificates, in_use)) = certificates.zip(tls.clone()) {
+        background.spawn(certificates.renew_forever(in_use));
+    }
     let outcome = tokio::select! {
-        served = requests => served.map_err(Into::into),
+        served = connections::serve(listener, tls, router(app), handle) => served.map_err(Into::into),
         // Without its rollups the service would look well and show nothing new.
         Some(Err(panic)) = background.join_next() => Err(panic).context("background work failed"),
     };
     background.shutdown().await;
     outcome
+}
+
+fn start_background_work(app: &App, tasks: &mut JoinSet<()>) {
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        app: &App,
+        tasks: &mut JoinSet<()>,
+        work: fn(App) -> F,
+    ) {
+        tasks.spawn(work(Arc::clone(app)));
+    }
+    start(app, tasks, |app| async move { rebuild::forever(&app.store).await });
+    start(app, tasks, |app| async move { retention::forever(&app.store).await });
+    start(app, tasks, |app| async move { app.scheduler.forever().await });
+    start(app, tasks, |app| async move { allocations::retention::forever(&app.store).await });
+    start(app, tasks, |app| async move { app.advisor().forever().await });
+    start(app, tasks, |app| async move { app.courier.forever(&app.store).await });
+    start(app, tasks, |app| async move {
+        let Store { pool, clock, retention, .. } = &app.store;
+        deletion::forever(pool, clock, TimeDelta::seconds(retention.rollup_seconds())).await
+    });
 }
 
 fn scheme(settings: &Settings) -> &'static str {
@@ -199,7 +197,10 @@ async fn greet(
         tasks.spawn(async move {
             demo::feed_forever(&shared.store, &shared.scheduler, organisation, start).await
         });
-        let key = crate::accounts::sign_ins::start(pool, organisation, None, clock.now()).await?;
+        let origin = Origin { address: address.ip(), browser: String::new() };
+        let key =
+            sign_ins::start(pool, (None, Some(organisation)), &origin, sign_ins::LIFE, clock.now())
+                .await?;
         lines.push(format!("Open the simulated fleet, signed in:\n\n    {url}/demo?key={key}\n"));
     } else {
         organisations::ensure_first(pool, false, token, clock.now()).await?;
@@ -213,6 +214,15 @@ async fn greet(
     Ok(())
 }
 
+/// Every route, of the API and of the pages.
+pub fn routes() -> Router<impl Sized> {
+    all_routes()
+}
+
+fn all_routes() -> Router<App> {
+    api::router().merge(web::router())
+}
+
 fn router(app: App) -> Router {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
@@ -220,7 +230,8 @@ fn router(app: App) -> Router {
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    let router = api::router().merge(web::router()).with_state(app);
+    let router = all_routes().layer(from_fn_with_state(Arc::clone(&app), requests::observe));
+    let router = router.layer(Extension(Arc::clone(&app))).with_state(app);
     let router = headers.into_iter().fold(router, |router, (name, value)| {
         router.layer(SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value)))
     });

@@ -1,4 +1,4 @@
-//! One HTTP request, and what its answer means for the batch.
+//! One push, and what its answer means for the batch.
 
 use std::io::Read;
 use std::sync::{Mutex, PoisonError};
@@ -7,11 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use gpuherd_client::Connection;
+use gpuherd_protocol::enrolment::{ENROLMENT_PREFIX, Enrolment};
 use gpuherd_protocol::{Batch, Cause, Problem, Receipt};
+use reqwest::blocking::RequestBuilder;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, DATE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
+use tracing::info;
 
+use super::enrolment::Enrolments;
 use crate::spool;
+use crate::state::State;
 
 /// Receipts and problem documents are a few hundred bytes.
 const REPLY_BYTES: u64 = 16 << 10;
@@ -34,12 +39,16 @@ pub enum Outcome {
 pub struct Client {
     http: reqwest::blocking::Client,
     url: Url,
+    enrolment_url: Url,
     token: String,
+    /// With an enrolment token.
+    enrolments: Option<Mutex<Enrolments>>,
     seconds_ahead: Mutex<Option<i64>>,
 }
 
 impl Client {
-    pub fn new(connection: &Connection) -> Result<Self> {
+    pub fn new(connection: &Connection, state: State) -> Result<Self> {
+        let enrols = connection.token.starts_with(ENROLMENT_PREFIX);
         let builder = reqwest::blocking::ClientBuilder::from(connection.builder("gpuherd-agent")?);
         Ok(Self {
             http: builder
@@ -47,6 +56,8 @@ impl Client {
                 .build()
                 .context("cannot set up HTTPS")?,
             url: connection.url("ingest"),
+            enrolment_url: connection.url("enrolments"),
+            enrolments: enrols.then(|| Enrolments::load(state, &connection.token).into()),
             token: connection.token.clone(),
             seconds_ahead: Mutex::default(),
         })
@@ -76,18 +87,73 @@ impl Client {
     }
 
     pub fn send(&self, batch: &Batch) -> Outcome {
-        self.request(batch).unwrap_or_else(|error| Outcome::Unavailable {
+        self.push(batch).unwrap_or_else(|error| Outcome::Unavailable {
             reason: Connection::unreachable(&error),
             retry_after: None,
         })
     }
 
-    fn request(&self, batch: &Batch) -> Result<Outcome> {
-        let response = (self.http.post(self.url.clone()).bearer_auth(&self.token))
-            .header(CONTENT_TYPE, "application/json")
-            .header(CONTENT_ENCODING, "zstd")
-            .body(spool::pack(batch)?)
-            .send()?;
+    fn push(&self, batch: &Batch) -> Result<Outcome> {
+        let Some(enrolments) = &self.enrolments else {
+            return Ok(self.ingest(batch, &self.token)?.1);
+        };
+        let (mut enrolments, host) =
+            (enrolments.lock().unwrap_or_else(PoisonError::into_inner), &batch.host);
+        if let Some(secret) = enrolments.secret(&host.id) {
+            match self.ingest(batch, &secret)? {
+                (StatusCode::UNAUTHORIZED, _) => {}
+                (_, outcome) => return Ok(outcome),
+            }
+        }
+        let held_back = |reason: String| Ok(Outcome::Unavailable { reason, retry_after: None });
+        if enrolments.has_used_this_one(&host.id) {
+            return held_back(
+                "this host's token was revoked; give the agent a new enrolment token".into(),
+            );
+        }
+        if !enrolments.can_be_kept() {
+            // Only the running agent enrols. A request that names no host shows whether the token would do.
+            return match self.enrol(&Enrolment {
+                host_id: String::new(),
+                host_name: String::new(),
+                secret: None,
+            })? {
+                (StatusCode::UNPROCESSABLE_ENTITY, _) => Ok(Outcome::Delivered(Receipt::default())),
+                (_, outcome) => Ok(outcome),
+            };
+        }
+        let secret = match enrolments.offer(&host.id) {
+            Ok(secret) => secret,
+            Err(error) => return held_back(format!("{error:#}")),
+        };
+        let asked = Enrolment {
+            host_id: host.id.clone(),
+            host_name: host.name.clone(),
+            secret: Some(secret.clone()),
+        };
+        match self.enrol(&asked)?.1 {
+            Outcome::Delivered(_) => enrolments.confirm(&host.id, secret.clone()),
+            // The samples are not at fault.
+            Outcome::Refused(reason) | Outcome::Failed(reason) => return held_back(reason),
+            unavailable => return Ok(unavailable),
+        }
+        info!("this host is enrolled, and has a token of its own");
+        Ok(self.ingest(batch, &secret)?.1)
+    }
+
+    fn enrol(&self, enrolment: &Enrolment) -> Result<(StatusCode, Outcome)> {
+        let request = self.http.post(self.enrolment_url.clone()).bearer_auth(&self.token);
+        self.exchange(request.body(serde_json::to_vec(enrolment)?))
+    }
+
+    fn ingest(&self, batch: &Batch, token: &str) -> Result<(StatusCode, Outcome)> {
+        let request =
+            self.http.post(self.url.clone()).bearer_auth(token).header(CONTENT_ENCODING, "zstd");
+        self.exchange(request.body(spool::pack(batch)?))
+    }
+
+    fn exchange(&self, request: RequestBuilder) -> Result<(StatusCode, Outcome)> {
+        let response = request.header(CONTENT_TYPE, "application/json").send()?;
         let status = response.status();
         if let Some(date) = response.headers().get(DATE).and_then(|date| date.to_str().ok()) {
             self.compare_clocks(date);
@@ -96,7 +162,7 @@ impl Client {
             .and_then(|value| parse_retry_after(value.to_str().ok()?, Utc::now()));
         let mut body = Vec::new();
         response.take(REPLY_BYTES).read_to_end(&mut body)?;
-        Ok(interpret(status, retry_after, &body))
+        Ok((status, interpret(status, retry_after, &body)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Empties the spool into the server.
 
 mod client;
+mod enrolment;
 
 use std::thread;
 use std::time::Duration;

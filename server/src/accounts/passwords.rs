@@ -10,13 +10,18 @@ const LENGTH: std::ops::RangeInclusive<usize> = 12..=1_024;
 /// Each hash takes 19 MiB and a core.
 static HASHING: Gate = Gate::new(2, "sign-ins");
 
-pub async fn hash(password: String) -> Result<String> {
+pub fn check(password: &str) -> Result<()> {
     require!(
         LENGTH.contains(&password.chars().count()),
         "password: needs {} to {} characters",
         LENGTH.start(),
         LENGTH.end()
     );
+    Ok(())
+}
+
+pub async fn hash(password: String) -> Result<String> {
+    check(&password)?;
     let hashed = limited(move || Argon2::default().hash_password(password.as_bytes())).await?;
     Ok(hashed.map_err(|error| anyhow::anyhow!("cannot hash a password: {error}"))?.to_string())
 }

@@ -11,7 +11,7 @@ pub async fn get(pool: &PgPool, viewer: &Viewer, name: &str) -> Result<Vec<Strin
         "SELECT value FROM preferences
          WHERE organisation_id = $1 AND user_id IS NOT DISTINCT FROM $2 AND name = $3",
     );
-    let query = query.bind(viewer.organisation).bind(viewer.user_id).bind(name);
+    let query = query.bind(viewer.organisation).bind(viewer.person.user_id()).bind(name);
     Ok(query.fetch_optional(pool).await?.unwrap_or_default())
 }
 
@@ -22,7 +22,7 @@ pub async fn set(pool: &PgPool, viewer: &Viewer, name: &str, value: &[&str]) -> 
     );
     query
         .bind(viewer.organisation)
-        .bind(viewer.user_id)
+        .bind(viewer.person.user_id())
         .bind(name)
         .bind(value)
         .execute(pool)

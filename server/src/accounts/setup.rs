@@ -1,88 +1,128 @@
-//! The one-time link that makes the first admin. There is no default password.
+//! The ways in which an organisation gets its first admin. There is no default password.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use serde::Deserialize;
-use sqlx::{PgExecutor, PgPool};
+use serde_json::json;
+use sqlx::{PgConnection, PgExecutor, PgPool};
 
-use super::{OrganisationId, passwords, secret, sign_ins};
+use super::members::{self, Standing};
+use super::users::{Credentials, Entrant};
+use super::{OrganisationId, audit, organisations, secret};
 use crate::database::Lock;
 use crate::error::{Error, Result, check_text, require};
 
 const LINK_LIFE: TimeDelta = TimeDelta::days(1);
+/// Each comes with limits of its own, which would otherwise mean nothing.
+const MOST_FOUNDED: i64 = 5;
 
-#[derive(Deserialize)]
-pub struct FirstAdmin {
-    pub key: String,
-    pub organisation: String,
-    pub email: String,
-    pub password: String,
-}
+/// The organisation, and its admin's id.
+pub type Founded = (OrganisationId, i32);
 
-pub async fn is_needed(pool: &PgPool) -> Result<bool> {
-    Ok(sqlx::query_scalar("SELECT NOT EXISTS (SELECT FROM users)").fetch_one(pool).await?)
+/// The operator's organisation, while it has no admin.
+pub async fn waiting(db: impl PgExecutor<'_>) -> Result<Option<OrganisationId>> {
+    let query = sqlx::query_scalar(
+        "SELECT id FROM organisations WHERE first AND NOT simulated AND NOT EXISTS (
+             SELECT FROM members WHERE organisation_id = organisations.id AND role = 'admin')",
+    );
+    Ok(query.fetch_optional(db).await?)
 }
 
 /// A new link's key, unless there is an admin already. Each replica offers its own.
 pub async fn offer_link(pool: &PgPool, now: DateTime<Utc>) -> Result<Option<String>> {
-    if !is_needed(pool).await? {
+    if waiting(pool).await?.is_none() {
+        sqlx::query("DELETE FROM setup_links").execute(pool).await?;
         return Ok(None);
     }
     let key = secret::generate()?;
-    sqlx::query("INSERT INTO setup_links (secret_hash, expires_at) VALUES ($1, $2)")
-        .bind(secret::hash(&key))
-        .bind(now + LINK_LIFE)
-        .execute(pool)
-        .await?;
+    let query = sqlx::query("INSERT INTO setup_links (secret_hash, expires_at) VALUES ($1, $2)");
+    query.bind(secret::hash(&key)).bind(now + LINK_LIFE).execute(pool).await?;
     Ok(Some(key))
 }
 
-pub async fn check_link(db: impl PgExecutor<'_>, key: &str, now: DateTime<Utc>) -> Result<()> {
-    let valid = sqlx::query_scalar(
-        "SELECT EXISTS (SELECT FROM setup_links WHERE secret_hash = $1 AND expires_at > $2)
-            AND NOT EXISTS (SELECT FROM users)",
-    );
-    match valid.bind(secret::hash(key)).bind(now).fetch_one(db).await? {
-        true => Ok(()),
-        false => Err(Error::Forbidden(
+pub async fn check_link(
+    db: &mut PgConnection,
+    key: &str,
+    now: DateTime<Utc>,
+) -> Result<OrganisationId> {
+    let query = sqlx::query("SELECT FROM setup_links WHERE secret_hash = $1 AND expires_at > $2");
+    let link = query.bind(secret::hash(key)).bind(now).fetch_optional(&mut *db).await?;
+    link.and(waiting(db).await?).ok_or_else(|| {
+        Error::Forbidden(
             "this setup link is used, expired or incomplete; sign in, or if there is no admin \
              yet, restart the server for a new link"
                 .into(),
-        )),
-    }
+        )
+    })
 }
 
-/// Makes the admin, and returns the secret of their first sign-in.
-pub async fn complete(pool: &PgPool, admin: FirstAdmin, now: DateTime<Utc>) -> Result<String> {
-    check_link(pool, &admin.key, now).await?;
-    let (name, email) = (admin.organisation.trim(), sign_ins::normal_email(&admin.email));
-    check_text(format_args!("organisation"), name)?;
-    check_text(format_args!("email"), &email)?;
-    let parts = email.split_once('@');
-    require!(
-        parts.is_some_and(|(user, domain)| !user.is_empty() && !domain.is_empty()),
-        "email: is not an address such as admin@example.com"
-    );
-    let password_hash = passwords::hash(admin.password).await?;
+/// Names the operator's organisation, and makes its admin.
+pub async fn complete(
+    pool: &PgPool,
+    key: &str,
+    name: &str,
+    admin: Credentials,
+    now: DateTime<Utc>,
+) -> Result<Founded> {
+    check_link(&mut *pool.acquire().await?, key, now).await?;
+    check_text(format_args!("organisation"), name.trim())?;
+    let admin = Entrant::check(pool, admin, now).await?;
 
     let mut db = pool.begin().await?;
     Lock::FirstAccount.hold(&mut db).await?;
-    check_link(&mut *db, &admin.key, now).await?;
-    let (organisation, user): (OrganisationId, i32) = sqlx::query_as(
-        "WITH links AS (DELETE FROM setup_links),
-         organisation AS (
-             UPDATE organisations SET name = $1, claimed = true
-             WHERE id = (SELECT min(id) FROM organisations WHERE NOT simulated) RETURNING id),
-         admin AS (
-             INSERT INTO users (email, password_hash, created_at) VALUES ($2, $3, $4) RETURNING id)
-         INSERT INTO members (organisation_id, user_id) SELECT organisation.id, admin.id
-         FROM organisation, admin RETURNING organisation_id, user_id",
-    )
-    .bind(name)
-    .bind(email)
-    .bind(password_hash)
-    .bind(now)
-    .fetch_one(&mut *db)
-    .await?;
+    let organisation = check_link(&mut db, key, now).await?;
+    let query = sqlx::query(
+        "WITH links AS (DELETE FROM setup_links)
+         UPDATE organisations SET name = $2, claimed = true WHERE id = $1",
+    );
+    query.bind(organisation).bind(name.trim()).execute(&mut *db).await?;
+    let user = admin.enter(&mut db, now).await?;
+    appoint(&mut db, (organisation, user), name).await?;
     db.commit().await?;
-    sign_ins::start(pool, organisation, Some(user), now).await
+    Ok((organisation, user))
+}
+
+/// Where sign-up is open.
+pub async fn sign_up(
+    pool: &PgPool,
+    name: &str,
+    admin: Credentials,
+    now: DateTime<Utc>,
+) -> Result<Founded> {
+    check_text(format_args!("organisation"), name.trim())?;
+    found_with(pool, name, Entrant::check(pool, admin, now).await?, now).await
+}
+
+/// For somebody who is signed in.
+pub async fn found(pool: &PgPool, name: &str, user: i32, now: DateTime<Utc>) -> Result<Founded> {
+    found_with(pool, name, Entrant::Known(user), now).await
+}
+
+async fn found_with(
+    pool: &PgPool,
+    name: &str,
+    admin: Entrant,
+    now: DateTime<Utc>,
+) -> Result<Founded> {
+    let mut db = pool.begin().await?;
+    Lock::FirstAccount.hold(&mut db).await?;
+    let user = admin.enter(&mut db, now).await?;
+    let query = sqlx::query_scalar(
+        "SELECT count(*) < $2 OR coalesce(bool_or(first), false) FROM members
+         JOIN organisations ON organisations.id = organisation_id WHERE user_id = $1 AND role = 'admin'",
+    );
+    require!(
+        query.bind(user).bind(MOST_FOUNDED).fetch_one(&mut *db).await?,
+        "organisation: you are an admin of {MOST_FOUNDED} already; ask the operator for another"
+    );
+    let founded = (organisations::create(&mut db, name, now).await?, user);
+    appoint(&mut db, founded, name).await?;
+    db.commit().await?;
+    Ok(founded)
+}
+
+async fn appoint(db: &mut PgConnection, (organisation, user): Founded, name: &str) -> Result<()> {
+    members::add(db, organisation, user, &Standing::ADMIN).await?;
+    let email = sqlx::query_scalar("SELECT email FROM users WHERE id = $1").bind(user);
+    let email: String = email.fetch_one(&mut *db).await?;
+    audit::insert(db, (organisation, &email), "organisation.create", &json!({"name": name.trim()}))
+        .await
 }

@@ -1,45 +1,66 @@
 //! API tokens. Each request looks its token up, so revoking one works at once on every replica.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
+use gpuherd_protocol::enrolment::ENROLMENT_PREFIX;
 use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use utoipa::ToSchema;
 
-use super::{OrganisationId, secret};
-use crate::error::{Error, Result, check_deleted, check_text, require};
+use super::organisations::Organisation;
+use super::sign_ins::LAST_USE_STEP;
+use super::{Access, OrganisationId, Permission, Role, Teams, audit, secret};
+use crate::error::{Error, Result, check_text, require};
 
-/// They are listed on one page, and any number of hosts can share one.
+/// They are listed on one page. Hosts' own do not count.
 const MOST_TOKENS: i64 = 1_000;
+const MOST_PERSONAL_TOKENS: i64 = 20;
+/// Its owner may have left, and with single sign-on nothing tells this server so.
+pub const LONGEST_PERSONAL_DAYS: i64 = 90;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
+/// Short for the usual scopes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-#[sqlx(type_name = "text", rename_all = "lowercase")]
 #[schema(as = TokenKind)]
 pub enum Kind {
-    /// May call every route.
+    /// `admin`.
     Admin,
-    /// May only ingest.
+    /// `ingest`.
     Agent,
-    /// May ask for GPUs for one team, manage its allocations, and see the pools.
+    /// `schedule`, for `team`.
     Team,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: String,
-    pub kind: Kind,
-    /// For a team's token, and no other.
+    /// Give these or `kind`. `enrol` goes with no other.
+    #[serde(default)]
+    pub scopes: Vec<Permission>,
+    pub kind: Option<Kind>,
+    /// Limits `schedule` to one team.
     pub team: Option<String>,
+    /// By default never.
+    pub expires_at: Option<DateTime<Utc>>,
 }
 
-#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Clone, Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct Token {
     pub id: i64,
     pub name: String,
-    pub kind: Kind,
+    pub scopes: Vec<Permission>,
     pub team: Option<String>,
+    /// The id of the only host that it may report as.
+    #[sqlx(rename = "host_key")]
+    pub host: Option<String>,
+    /// For a personal token: the member whose rights bound it.
+    #[sqlx(rename = "member_id")]
+    pub member: Option<i64>,
+    pub created_by: String,
     pub created_at: DateTime<Utc>,
+    pub expires_at: Option<DateTime<Utc>>,
+    /// To within five minutes.
+    pub last_used_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -51,71 +72,223 @@ pub struct IssuedToken {
 }
 
 /// Whoever presented a valid token.
-#[derive(Clone, Debug, sqlx::FromRow)]
+#[derive(Clone, Debug)]
 pub struct Bearer {
-    pub organisation: OrganisationId,
-    pub simulated: bool,
-    pub kind: Kind,
-    pub team: Option<String>,
+    pub access: Access,
+    pub home: Organisation,
+    pub host: Option<HostToken>,
 }
 
+/// A token that may report as one host only.
+#[derive(Clone, Debug)]
+pub struct HostToken {
+    pub(super) id: i64,
+    pub(super) key: String,
+    /// UUIDs that were found to be that host's.
+    pub(super) devices: Vec<String>,
+}
+
+impl NewToken {
+    fn checked_scopes(&self, now: DateTime<Utc>) -> Result<Vec<Permission>> {
+        check_text(format_args!("name"), self.name.trim())?;
+        self.team.iter().try_for_each(|team| check_text(format_args!("team"), team))?;
+        require!(
+            self.kind.is_some() == self.scopes.is_empty(),
+            "scopes: give some, or a kind, but not both"
+        );
+        let of_kind = self.kind.map(|kind| match kind {
+            Kind::Admin => Permission::Admin,
+            Kind::Agent => Permission::Ingest,
+            Kind::Team => Permission::Schedule,
+        });
+        let has = |scope| self.scopes.contains(&scope) || of_kind == Some(scope);
+        let scopes = Vec::from_iter(Permission::ALL.into_iter().filter(|&scope| has(scope)));
+        match self.team {
+            None => {
+                require!(self.kind != Some(Kind::Team), "team: is needed for the kind team");
+            }
+            Some(_) => {
+                require!(
+                    has(Permission::Schedule) && !has(Permission::Admin),
+                    "team: limits only the scope schedule, and never an admin; leave it out"
+                );
+            }
+        }
+        require!(scopes.len() == 1 || !has(Permission::Enrol), "scopes: enrol goes with no other");
+        require!(!has(Permission::Costs) || has(Permission::Read), "scopes: costs needs read too");
+        require!(
+            self.expires_at.is_none_or(|end| end > now),
+            "expires_at: has passed; make it later"
+        );
+        Ok(scopes)
+    }
+}
+
+/// With `member`, it is that member's own.
 pub async fn create(
     pool: &PgPool,
-    organisation: OrganisationId,
+    maker: &Access,
+    member: Option<i64>,
     new: NewToken,
     now: DateTime<Utc>,
 ) -> Result<IssuedToken> {
-    check_text(format_args!("name"), new.name.trim())?;
-    new.team.iter().try_for_each(|team| check_text(format_args!("team"), team))?;
-    require!(
-        new.team.is_some() == (new.kind == Kind::Team),
-        "team: goes with the kind team, and with no other; give both or neither"
+    let scopes = new.checked_scopes(now)?;
+    if let Some(scope) = scopes.iter().find(|&&scope| !maker.may(scope)) {
+        return Err(Error::Forbidden(format!("scopes: your role does not have {}", scope.name())));
+    }
+    if member.is_some() {
+        new.team.iter().try_for_each(|team| maker.teams.allows(team))?;
+        require!(
+            new.team.is_some() || !scopes.contains(&Permission::Schedule),
+            "team: is needed for a personal token that schedules"
+        );
+        require!(
+            new.expires_at.is_some_and(|end| end <= now + TimeDelta::days(LONGEST_PERSONAL_DAYS)),
+            "expires_at: a personal token lasts at most {LONGEST_PERSONAL_DAYS} days"
+        );
+    }
+    let secret = match scopes[..] {
+        [Permission::Enrol] => secret::generate_with(ENROLMENT_PREFIX)?,
+        _ => secret::generate()?,
+    };
+    let most = if member.is_some() { MOST_PERSONAL_TOKENS } else { MOST_TOKENS };
+    let query = sqlx::query_as(
+        "INSERT INTO tokens (organisation_id, name, scopes, team, member_id, secret_hash, created_by,
+                             created_at, expires_at)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 WHERE $10 > (SELECT count(*) FROM tokens
+             WHERE organisation_id = $1 AND host_key IS NULL AND member_id IS NOT DISTINCT FROM $5)
+         RETURNING *",
     );
-    let secret = secret::generate()?;
-    let token: Option<Token> = sqlx::query_as(
-        "INSERT INTO tokens (organisation_id, name, kind, secret_hash, created_at, team)
-         SELECT $1, $2, $3, $4, $5, $7
-         WHERE (SELECT count(*) FROM tokens WHERE organisation_id = $1) < $6
-         RETURNING id, name, kind, team, created_at",
-    )
-    .bind(organisation)
-    .bind(new.name.trim())
-    .bind(new.kind)
-    .bind(secret::hash(&secret))
-    .bind(now)
-    .bind(MOST_TOKENS)
-    .bind(new.team)
-    .fetch_optional(pool)
-    .await
-    .map_err(|error| match error.as_database_error() {
+    let query = query.bind(maker.organisation).bind(new.name.trim()).bind(scopes).bind(new.team);
+    let query = query.bind(member).bind(secret::hash(&secret)).bind(&maker.actor).bind(now);
+    let token = query.bind(new.expires_at).bind(most).fetch_optional(pool).await;
+    let token = token.map_err(|error| match error.as_database_error() {
         Some(cause) if cause.is_foreign_key_violation() => {
             Error::Invalid("team: there is none of that name; make it on the Scheduler page".into())
         }
         _ => error.into(),
     })?;
-    let full = || Error::Invalid(format!("there are {MOST_TOKENS} tokens already; revoke some"));
-    Ok(IssuedToken { token: token.ok_or_else(full)?, secret })
+    let full = || Error::Invalid(format!("there are {most} tokens already; revoke some"));
+    let token: Token = token.ok_or_else(full)?;
+    audit::record(pool, maker, "token.create", &token).await;
+    Ok(IssuedToken { token, secret })
 }
 
-/// Newest first.
-pub async fn list(pool: &PgPool, organisation: OrganisationId) -> Result<Vec<Token>> {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TokenQuery<'a> {
+    /// Hosts' own tokens, in place of all others.
+    pub of_hosts: bool,
+    /// Only this member's.
+    pub member: Option<i64>,
+    /// Part of a name.
+    pub search: &'a str,
+    /// An id.
+    pub before: Option<i64>,
+    pub limit: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenList {
+    /// Newest first.
+    pub tokens: Vec<Token>,
+    /// Pass it back as `cursor` for the next page.
+    pub next: Option<String>,
+}
+
+pub async fn page(
+    pool: &PgPool,
+    organisation: OrganisationId,
+    asked: TokenQuery<'_>,
+) -> Result<TokenList> {
     let query = sqlx::query_as(
-        "SELECT id, name, kind, team, created_at FROM tokens
-         WHERE organisation_id = $1 ORDER BY id DESC",
+        "SELECT * FROM tokens WHERE organisation_id = $1 AND (host_key IS NOT NULL) = $2
+           AND (member_id = $3 OR $3 IS NULL) AND strpos(lower(name), lower($4)) > 0 AND id < $5
+         ORDER BY id DESC LIMIT $6",
     );
-    Ok(query.bind(organisation).fetch_all(pool).await?)
+    let query = query.bind(organisation).bind(asked.of_hosts).bind(asked.member).bind(asked.search);
+    let query = query.bind(asked.before.unwrap_or(i64::MAX)).bind(asked.limit as i64 + 1);
+    let mut tokens: Vec<Token> = query.fetch_all(pool).await?;
+    let next = (tokens.len() > asked.limit).then(|| tokens[asked.limit - 1].id.to_string());
+    tokens.truncate(asked.limit);
+    Ok(TokenList { tokens, next })
 }
 
-pub async fn revoke(pool: &PgPool, organisation: OrganisationId, id: i64) -> Result<()> {
-    let query = sqlx::query("DELETE FROM tokens WHERE organisation_id = $1 AND id = $2");
-    check_deleted(&query.bind(organisation).bind(id).execute(pool).await?, "token", id)
-}
-
-pub async fn bearer(pool: &PgPool, secret: &str) -> Result<Option<Bearer>> {
+/// With `member`, only if it is that member's.
+pub async fn revoke(pool: &PgPool, by: &Access, member: Option<i64>, id: i64) -> Result<()> {
     let query = sqlx::query_as(
-        "SELECT organisation_id AS organisation, simulated, kind, team
-         FROM tokens JOIN organisations ON organisations.id = organisation_id
-         WHERE secret_hash = $1",
+        "DELETE FROM tokens WHERE organisation_id = $1 AND id = $2 AND (member_id = $3 OR $3 IS NULL)
+         RETURNING *",
     );
-    Ok(query.bind(secret::hash(secret)).fetch_optional(pool).await?)
+    let missing = || Error::NotFound(format!("id: there is no token {id}; list them to find it"));
+    let token: Option<Token> =
+        query.bind(by.organisation).bind(id).bind(member).fetch_optional(pool).await?;
+    audit::record(pool, by, "token.revoke", &token.ok_or_else(missing)?).await;
+    Ok(())
+}
+
+#[derive(sqlx::FromRow)]
+struct Found {
+    #[sqlx(flatten)]
+    home: Organisation,
+    token_id: i64,
+    token_name: String,
+    scopes: Vec<Permission>,
+    team: Option<String>,
+    host_key: Option<String>,
+    host_devices: Vec<String>,
+    expires_at: Option<DateTime<Utc>>,
+    last_used_at: Option<DateTime<Utc>>,
+    /// Of a personal token's member.
+    role: Option<Role>,
+    teams: Option<Vec<String>>,
+}
+
+pub async fn bearer(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<Bearer> {
+    let query = sqlx::query_as(
+        "SELECT tokens.id AS token_id, tokens.name AS token_name, scopes, team, host_key, host_devices,
+                expires_at, last_used_at, role, teams, organisations.*
+         FROM tokens JOIN organisations ON organisations.id = tokens.organisation_id
+         LEFT JOIN members ON members.id = member_id WHERE secret_hash = $1 AND deleted_at IS NULL",
+    );
+    let refuse = |why: &str| {
+        Error::Unauthenticated(format!(
+            "Authorization: the token {why}; make one in Settings, Tokens"
+        ))
+    };
+    let found: Option<Found> = query.bind(secret::hash(secret)).fetch_optional(pool).await?;
+    let found = found.ok_or_else(|| refuse("is unknown or revoked"))?;
+    if let Some(end) = found.expires_at.filter(|&end| end <= now) {
+        return Err(refuse(&format!("expired at {}", crate::clock::rfc3339(end.timestamp()))));
+    }
+    if found.last_used_at.is_none_or(|last| now - last > LAST_USE_STEP) {
+        // Queries still work on a database that takes no writes.
+        let query = sqlx::query("UPDATE tokens SET last_used_at = $2 WHERE id = $1");
+        _ = query.bind(found.token_id).bind(now).execute(pool).await;
+    }
+    Ok(found.into_bearer())
+}
+
+impl Found {
+    fn into_bearer(self) -> Bearer {
+        let (mut permissions, mut team) = (self.scopes, Vec::from_iter(self.team.clone()));
+        if let Some(role) = self.role {
+            let (allowed, own) = role.rights(self.teams.unwrap_or_default());
+            permissions.retain(|scope| scope.is_among(&allowed));
+            team.retain(|team| own.has(team));
+        }
+        let access = Access {
+            organisation: self.home.id,
+            actor: format!("token {} ({})", self.token_id, self.token_name),
+            permissions,
+            teams: if self.team.is_some() { Teams::Only(team) } else { Teams::All },
+            costs_are_hidden: self.home.hides_costs,
+            limits: self.home.limits,
+        };
+        let host = self.host_key.map(|key| HostToken {
+            id: self.token_id,
+            key,
+            devices: self.host_devices,
+        });
+        Bearer { access, home: self.home, host }
+    }
 }

@@ -4,6 +4,7 @@ use gpuherd_protocol::scheduling::{Reason, Request, Settings, State as Stage, Te
 use gpuherd_scheduler::words::{counted, size};
 use gpuherd_scheduler::{Job, JobId, Phase, Planner, PoolName, millis};
 
+use super::events::Event;
 use super::record::{Progress, Record};
 use super::state::State;
 use super::terms::{Cordon, Edited, NewCordon, SettingsChange, TeamTerms};
@@ -18,30 +19,6 @@ const MOST_WAITING_IN_A_TEAM: usize = 20_000;
 const MOST_HOSTS_IN_A_GANG: u32 = 4_096;
 const MOST_TEAMS: usize = 1_000;
 const MOST_CORDONS: usize = 10_000;
-
-/// Whose allocations a caller may see and change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    All,
-    Team(String),
-}
-
-impl Scope {
-    pub fn allows(&self, team: &str) -> Result<()> {
-        match self {
-            Self::Team(own) if own != team => Err(Error::Forbidden(format!(
-                "team: this token is limited to {own:?}; use one of that team's, or an admin's"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// The team to list, given the one that was asked for.
-    pub fn narrow(&self, asked: Option<&str>) -> Result<Option<String>> {
-        asked.map(|team| self.allows(team)).transpose()?;
-        Ok(if let Self::Team(own) = self { Some(own.clone()) } else { asked.map(str::to_owned) })
-    }
-}
 
 impl State {
     /// The record and the job that this request would become.
@@ -132,8 +109,16 @@ impl State {
         Ok(())
     }
 
-    pub fn release(&mut self, id: JobId) -> Result<()> {
+    /// Its history says who did.
+    pub fn release(&mut self, id: JobId, actor: &str) -> Result<()> {
+        let logged = self.changes.events.len();
         self.tell(|planner| planner.release(id));
+        let own = |event: &&mut Event| event.allocation == Some(id.to_string());
+        if let Some(event) = self.changes.events[logged..].iter_mut().rfind(own) {
+            event.reason.message = format!("It was released by {actor}.");
+            let reason = event.reason.clone();
+            self.edit(id).into_iter().for_each(|record| record.progress.reason = reason.clone());
+        }
         Ok(())
     }
 

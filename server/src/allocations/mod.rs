@@ -20,7 +20,6 @@ pub mod timeline;
 mod views;
 mod wakes;
 
-pub use self::commands::Scope;
 pub use self::dry_run::DryRun;
 pub use self::pressure::{Pressure, Waiting};
 pub use self::record::Listing;

@@ -1,6 +1,6 @@
 //! What the API, the pages and the demo call.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -11,7 +11,7 @@ use tokio::sync::mpsc::Sender;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
-use super::commands::{Scope, scoped_key};
+use super::commands::scoped_key;
 use super::desk;
 use super::dry_run::DryRun;
 use super::events::{self, Event, EventQuery};
@@ -19,7 +19,7 @@ use super::executor::{Command, Executor};
 use super::record::{self, Listing};
 use super::state::State;
 use super::wakes::Wakes;
-use crate::accounts::OrganisationId;
+use crate::accounts::{OrganisationId, Teams};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 
@@ -43,9 +43,18 @@ impl Scheduler {
     pub async fn forever(&self) {
         let open_desks = async {
             loop {
-                let query = sqlx::query_scalar("SELECT organisation_id FROM schedulers");
-                for organisation in query.fetch_all(&self.pool).await.unwrap_or_default() {
-                    self.desk(organisation);
+                // The desk of an organisation that was deleted is closed.
+                let query = sqlx::query_as(
+                    "SELECT id, EXISTS (SELECT FROM schedulers WHERE organisation_id = id) FROM organisations
+                     WHERE deleted_at IS NULL",
+                );
+                if let Ok(rows) = query.fetch_all(&self.pool).await {
+                    let schedules: HashMap<OrganisationId, bool> = rows.into_iter().collect();
+                    self.desks().retain(|organisation, _| schedules.contains_key(organisation));
+                    schedules
+                        .into_iter()
+                        .filter(|own| own.1)
+                        .for_each(|own| drop(self.desk(own.0)));
                 }
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
@@ -55,8 +64,11 @@ impl Scheduler {
 
     fn desk(&self, organisation: OrganisationId) -> Sender<Command> {
         let open = || desk::open(Executor::new(self.pool.clone(), organisation));
-        let mut desks = self.desks.lock().unwrap_or_else(PoisonError::into_inner);
-        desks.entry(organisation).or_insert_with(open).clone()
+        self.desks().entry(organisation).or_insert_with(open).clone()
+    }
+
+    fn desks(&self) -> MutexGuard<'_, HashMap<OrganisationId, Sender<Command>>> {
+        self.desks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn send<C: Send + 'static, T: Send + 'static>(
@@ -115,11 +127,11 @@ impl Scheduler {
     pub async fn act(
         &self,
         organisation: OrganisationId,
-        scope: &Scope,
+        teams: &Teams,
         id: JobId,
         action: impl FnOnce(&mut State, JobId) -> Result<()> + Send + 'static,
     ) -> Result<Allocation> {
-        let own = scope.clone();
+        let own = teams.clone();
         let change = move |state: &mut State| {
             state.records.get(&id).map(|record| own.allows(&record.request.team)).transpose()?;
             action(state, id)
@@ -135,21 +147,21 @@ impl Scheduler {
                 self.read(organisation, move |state| Ok(state.view(&record))).await?
             }
         };
-        scope.allows(&found.request.team).map(|()| found)
+        teams.allows(&found.request.team).map(|()| found)
     }
 
     /// Waits up to `patience` for a version past `after`, or without one for the queue to be left.
     pub async fn get(
         &self,
         organisation: OrganisationId,
-        scope: &Scope,
+        teams: &Teams,
         id: JobId,
         (after, patience): (Option<u64>, Duration),
     ) -> Result<Allocation> {
         let (deadline, mut waiter) =
             (Instant::now() + patience, self.wakes.waiter(organisation, Some(id))?);
         loop {
-            let found = self.act(organisation, scope, id, |_, _| Ok(())).await?;
+            let found = self.act(organisation, teams, id, |_, _| Ok(())).await?;
             let is_news = after.map_or(found.state != Stage::Queued, |after| found.version > after);
             if is_news || found.state == Stage::Ended || !waiter.until(deadline).await {
                 return Ok(found);

@@ -4,10 +4,9 @@ use axum::http::{HeaderMap, StatusCode};
 use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as Stage};
 
 use super::Id;
-use super::auth::Member;
 use super::body;
 use super::problem::Problem;
-use super::selection::{self, Paging};
+use super::selection::{self, Asked, Paging};
 use crate::allocations::{self, DryRun, Listing};
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -43,13 +42,13 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     responses((status = 201, description = "Committed, now or under this key before", body = Allocation)))]
 pub async fn create_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     headers: HeaderMap,
     RequestBody(request): RequestBody,
 ) -> Result<(StatusCode, Json<Allocation>), Problem> {
-    member.scope.allows(&request.team)?;
-    member.only(&[])?;
-    let made = app.scheduler.submit(member.organisation, request, idempotency_key(&headers)?);
+    asked.teams.allows(&request.team)?;
+    asked.only(&[])?;
+    let made = app.scheduler.submit(asked.organisation, request, idempotency_key(&headers)?);
     Ok((StatusCode::CREATED, Json(made.await?)))
 }
 
@@ -58,11 +57,11 @@ pub async fn create_allocation(
     responses((status = 200, description = "What would happen", body = DryRun)))]
 pub async fn dry_run(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     RequestBody(request): RequestBody,
 ) -> Result<Json<DryRun>, Problem> {
-    member.scope.allows(&request.team)?;
-    Ok(Json(app.scheduler.dry_run(member.organisation, request).await?))
+    asked.teams.allows(&request.team)?;
+    Ok(Json(app.scheduler.dry_run(asked.organisation, request).await?))
 }
 
 /// Allocations, newest first.
@@ -72,17 +71,17 @@ pub async fn dry_run(
     responses((status = 200, description = "One page", body = AllocationList)))]
 pub async fn list_allocations(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
 ) -> Result<Json<AllocationList>, Problem> {
-    let parameters = member.only(&["team", "state", "limit", "cursor"])?;
+    let parameters = asked.only(&["team", "state", "limit", "cursor"])?;
     let states = parameters.choices("state", &Stage::ALL, Stage::name)?;
     let listing = Listing {
         states: if states.is_empty() { Stage::LIVE.into() } else { states },
-        team: member.scope.narrow(parameters.get("team"))?,
+        team: asked.team_to_list(parameters.get("team"))?,
         before: parameters.number("cursor")?.map(i64::cast_unsigned),
         limit: selection::limit(&parameters)?,
     };
-    Ok(Json(app.scheduler.list(member.organisation, listing).await?))
+    Ok(Json(app.scheduler.list(asked.organisation, listing).await?))
 }
 
 /// One allocation, now or when it changes.
@@ -94,22 +93,26 @@ pub async fn list_allocations(
     responses((status = 200, description = "With news, or as it is when the wait is over", body = Allocation)))]
 pub async fn get_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     Id(id): Id,
 ) -> Result<Json<Allocation>, Problem> {
-    let parameters = member.only(&["wait_seconds", "after"])?;
+    let parameters = asked.only(&["wait_seconds", "after"])?;
     let after = parameters.number("after")?.map(i64::cast_unsigned);
     let wait = (after, selection::patience(&parameters)?);
-    Ok(Json(app.scheduler.get(member.organisation, &member.scope, id.cast_unsigned(), wait).await?))
+    Ok(Json(
+        app.scheduler
+            .get(asked.organisation, asked.visible_teams(), id.cast_unsigned(), wait)
+            .await?,
+    ))
 }
 
 async fn act(
     app: &App,
-    member: &Member,
+    asked: &Asked,
     id: i64,
     action: impl FnOnce(&mut allocations::State, u64) -> Result<()> + Send + 'static,
 ) -> Result<Allocation> {
-    app.scheduler.act(member.organisation, &member.scope, id.cast_unsigned(), action).await
+    app.scheduler.act(asked.organisation, &asked.teams, id.cast_unsigned(), action).await
 }
 
 /// Start its lease afresh. 409 if it has ended.
@@ -117,10 +120,10 @@ async fn act(
     params(("id" = String, Path)), responses((status = 200, description = "As it is now", body = Allocation)))]
 pub async fn renew_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     Id(id): Id,
 ) -> Result<Json<Allocation>, Problem> {
-    let allocation = act(&app, &member, id, allocations::State::renew).await?;
+    let allocation = act(&app, &asked, id, allocations::State::renew).await?;
     if allocation.state == Stage::Ended {
         let why = allocation.reason.message;
         return Err(Error::Conflict(format!(
@@ -138,11 +141,11 @@ pub async fn renew_allocation(
     responses((status = 200, description = "As it is now", body = Allocation)))]
 pub async fn confirm_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     Id(id): Id,
 ) -> Result<Json<Allocation>, Problem> {
-    let seen = member.only(&["version"])?.number("version")?.map(i64::cast_unsigned);
-    Ok(Json(act(&app, &member, id, move |state, id| state.confirm(id, seen)).await?))
+    let seen = asked.only(&["version"])?.number("version")?.map(i64::cast_unsigned);
+    Ok(Json(act(&app, &asked, id, move |state, id| state.confirm(id, seen)).await?))
 }
 
 /// End it, in any state. Its GPUs are free at once, so stop the work first.
@@ -150,8 +153,8 @@ pub async fn confirm_allocation(
     params(("id" = String, Path)), responses((status = 200, description = "Ended", body = Allocation)))]
 pub async fn release_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     Id(id): Id,
 ) -> Result<Json<Allocation>, Problem> {
-    Ok(Json(act(&app, &member, id, allocations::State::release).await?))
+    Ok(Json(app.release(&asked, id.cast_unsigned()).await?))
 }

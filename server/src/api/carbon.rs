@@ -2,12 +2,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Id;
-use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
+use crate::accounts::Access;
 use crate::app::App;
 use crate::cost::carbon::{self, Factor};
 
@@ -23,9 +24,9 @@ pub struct FactorList {
     responses((status = 200, description = "All of them", body = FactorList)))]
 pub async fn list_factors(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<FactorList>, Problem> {
-    let factors = carbon::list(&app.store.pool, organisation).await?;
+    let factors = carbon::list(&app.store.pool, access.organisation).await?;
     Ok(Json(FactorList { factors, built_in: carbon::built_in() }))
 }
 
@@ -34,10 +35,12 @@ pub async fn list_factors(
     responses((status = 200, description = "In force", body = Factor)))]
 pub async fn set_factor(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(factor): JsonBody<Factor>,
 ) -> Result<Json<Factor>, Problem> {
-    Ok(Json(carbon::set(&app.store.pool, organisation, factor).await?))
+    let factor = carbon::set(&app.store.pool, access.organisation, factor).await?;
+    app.audit(&access, "carbon_factor.set", &factor).await;
+    Ok(Json(factor))
 }
 
 /// Delete a factor.
@@ -45,9 +48,10 @@ pub async fn set_factor(
     responses((status = 204, description = "Deleted")))]
 pub async fn delete_factor(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<StatusCode, Problem> {
-    carbon::delete(&app.store.pool, organisation, id).await?;
+    carbon::delete(&app.store.pool, access.organisation, id).await?;
+    app.audit(&access, "carbon_factor.delete", &json!({"id": id})).await;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,13 +2,14 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Id;
-use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
+use crate::accounts::Access;
 use crate::app::App;
 use crate::notify::destinations::{self, Destination, NewDestination};
 use crate::notify::outbox::{self, Message, MessageList};
@@ -23,9 +24,11 @@ pub struct DestinationList {
     responses((status = 200, description = "Oldest first", body = DestinationList)))]
 pub async fn list_destinations(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<DestinationList>, Problem> {
-    Ok(Json(DestinationList { destinations: destinations::list(&app.store, organisation).await? }))
+    Ok(Json(DestinationList {
+        destinations: destinations::list(&app.store, access.organisation).await?,
+    }))
 }
 
 /// Add a destination. It is then told of the findings that are open, too.
@@ -33,13 +36,12 @@ pub async fn list_destinations(
     responses((status = 201, description = "With a webhook's secret, this once", body = Destination)))]
 pub async fn create_destination(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(new): JsonBody<NewDestination>,
 ) -> Result<(StatusCode, Json<Destination>), Problem> {
-    Ok((
-        StatusCode::CREATED,
-        Json(app.courier.add_destination(&app.store, organisation, new).await?),
-    ))
+    let made = app.courier.add_destination(&app.store, access.organisation, new).await?;
+    app.audit(&access, "destination.create", &made).await;
+    Ok((StatusCode::CREATED, Json(made)))
 }
 
 /// Delete a destination, with its log and all that waits for it.
@@ -47,10 +49,11 @@ pub async fn create_destination(
     responses((status = 204, description = "Deleted")))]
 pub async fn delete_destination(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<StatusCode, Problem> {
-    destinations::delete(&app.store, organisation, id).await?;
+    destinations::delete(&app.store, access.organisation, id).await?;
+    app.audit(&access, "destination.delete", &json!({"id": id})).await;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -59,10 +62,10 @@ pub async fn delete_destination(
     responses((status = 200, description = "Sent, or failed and why", body = Message)))]
 pub async fn test_destination(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<Json<Message>, Problem> {
-    Ok(Json(app.courier.test(&app.store, organisation, id).await?))
+    Ok(Json(app.courier.test(&app.store, access.organisation, id).await?))
 }
 
 /// The outbox, and the log of the last 30 days.

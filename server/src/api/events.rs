@@ -11,9 +11,8 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use super::auth::Member;
 use super::problem::Problem;
-use super::selection;
+use super::selection::{self, Asked};
 use crate::accounts::OrganisationId;
 use crate::allocations::events::{Event, EventQuery};
 use crate::app::App;
@@ -42,26 +41,24 @@ pub struct EventList {
                content((EventList = "application/json"), (Event = "text/event-stream")))))]
 pub async fn list_events(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let parameters = member.only(&["after", "wait_seconds", "team", "allocation", "limit"])?;
+    let parameters = asked.only(&["after", "wait_seconds", "team", "allocation", "limit"])?;
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let resumed = header("last-event-id").map(str::parse).transpose();
     let resumed = resumed.map_err(|_| not_one_of("Last-Event-ID", "an event's id"))?;
     let query = EventQuery {
         after: resumed.or(parameters.number("after")?),
-        team: member.scope.narrow(parameters.get("team"))?,
+        team: asked.team_to_list(parameters.get("team"))?,
         allocation: parameters.number("allocation")?,
         limit: selection::limit(&parameters)?,
     };
     if header(ACCEPT.as_str()).is_some_and(|accepted| accepted.contains("text/event-stream")) {
-        return Ok(server_sent(app, member.organisation, query));
+        return Ok(server_sent(app, asked.organisation, query));
     }
-    let events = app
-        .scheduler
-        .events(member.organisation, &query, selection::patience(&parameters)?)
-        .await?;
+    let events =
+        app.scheduler.events(asked.organisation, &query, selection::patience(&parameters)?).await?;
     let next = events.last().map(|event| event.id).or(query.after).unwrap_or(0);
     Ok(Json(EventList { events, next }).into_response())
 }

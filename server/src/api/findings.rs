@@ -2,13 +2,14 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
-use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Narrowing, Paging};
 use super::{Id, Name};
+use crate::accounts::Access;
 use crate::advisor::{self, RuleStatus};
 use crate::app::App;
 use crate::findings::list::{self, FindingList};
@@ -38,7 +39,7 @@ pub async fn list_findings(
     let parameters = asked
         .only(&[&FILTER[..], &["state", "kind", "severity", "rule", "limit", "cursor"]].concat())?;
     let query = parameters.finding_query(selection::limit(&parameters)?)?;
-    Ok(Json(list::page(&app.store, asked.organisation, &query).await?))
+    Ok(Json(list::page(&app.store, asked.audience(), &query).await?))
 }
 
 /// One finding, open or resolved.
@@ -46,22 +47,24 @@ pub async fn list_findings(
     responses((status = 200, description = "The finding", body = Finding)))]
 pub async fn get_finding(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<Json<Finding>, Problem> {
-    Ok(Json(list::get(&app.store, organisation, id).await?))
+    Ok(Json(list::get(&app.store, access.audience(), id).await?))
 }
 
 /// Acknowledge or snooze a finding, or take that back.
+///
+/// A team can acknowledge its own. A snooze holds back the policies, so it takes an admin.
 #[utoipa::path(patch, path = "/api/v1/findings/{id}", tag = "findings", params(("id" = i64, Path)),
     request_body = FindingChange, responses((status = 200, description = "As it is now", body = Finding)))]
 pub async fn change_finding(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
     JsonBody(change): JsonBody<FindingChange>,
 ) -> Result<Json<Finding>, Problem> {
-    Ok(Json(list::change(&app.store, organisation, id, change).await?))
+    Ok(Json(list::change(&app.store, &access, id, change).await?))
 }
 
 /// The graphs behind a finding.
@@ -69,12 +72,12 @@ pub async fn change_finding(
     responses((status = 200, description = "From a while before it began", body = Series)))]
 pub async fn get_evidence(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<Json<Series>, Problem> {
-    let finding = list::get(&app.store, organisation, id).await?;
+    let finding = list::get(&app.store, access.audience(), id).await?;
     let window = evidence::window(&app.store, &finding)?;
-    Ok(Json(evidence::graphs(&app.store, organisation, &finding, window).await?))
+    Ok(Json(evidence::graphs(&app.store, access.audience(), &finding, window).await?))
 }
 
 /// Every rule with its thresholds, and how the last pass went.
@@ -82,9 +85,9 @@ pub async fn get_evidence(
     responses((status = 200, description = "All of them", body = RuleStatus)))]
 pub async fn list_finding_rules(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<RuleStatus>, Problem> {
-    Ok(Json(advisor::status(&app.store, organisation).await?))
+    Ok(Json(advisor::status(&app.store, access.organisation).await?))
 }
 
 /// Set a rule's thresholds and hold times, or turn it off. `{}` brings back its defaults.
@@ -92,11 +95,14 @@ pub async fn list_finding_rules(
     request_body = Tuning, responses((status = 200, description = "As the next pass will run it", body = RuleView)))]
 pub async fn tune_rule(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Name(name): Name,
     JsonBody(tuning): JsonBody<Tuning>,
 ) -> Result<Json<RuleView>, Problem> {
-    Ok(Json(tuning::set(&app.store.pool, organisation, rules::find(&name)?, &tuning).await?))
+    let rule =
+        tuning::set(&app.store.pool, access.organisation, rules::find(&name)?, &tuning).await?;
+    app.audit(&access, "rule.tune", &json!({"rule": name, "tuning": tuning})).await;
+    Ok(Json(rule))
 }
 
 /// What a rule would have found in the last week, as it is set and with this change. Nothing is stored.
@@ -104,22 +110,19 @@ pub async fn tune_rule(
     request_body = Tuning, responses((status = 200, description = "On the hosts that are here now", body = RulePreview)))]
 pub async fn preview_tuning(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Name(name): Name,
     JsonBody(tuning): JsonBody<Tuning>,
 ) -> Result<Json<RulePreview>, Problem> {
-    let (rule, pools) = (rules::find(&name)?, app.advisor().pools(organisation).await?);
-    Ok(Json(preview::last_week(&app.store, organisation, &pools, rule, &tuning).await?))
+    let (rule, pools) = (rules::find(&name)?, app.advisor().pools(access.organisation).await?);
+    Ok(Json(preview::last_week(&app.store, access.organisation, &pools, rule, &tuning).await?))
 }
 
 /// The mutes in force.
 #[utoipa::path(get, path = "/api/v1/mutes", tag = "findings",
     responses((status = 200, description = "Oldest first", body = MuteList)))]
-pub async fn list_mutes(
-    State(app): State<App>,
-    Admin(organisation): Admin,
-) -> Result<Json<MuteList>, Problem> {
-    Ok(Json(MuteList { mutes: mutes::list(&app.store, organisation).await? }))
+pub async fn list_mutes(State(app): State<App>, access: Access) -> Result<Json<MuteList>, Problem> {
+    Ok(Json(MuteList { mutes: mutes::list(&app.store, access.organisation).await? }))
 }
 
 /// Mute findings by tag. They are then neither sent nor acted on.
@@ -127,10 +130,12 @@ pub async fn list_mutes(
     responses((status = 201, description = "In force", body = Mute)))]
 pub async fn create_mute(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(mute): JsonBody<NewMute>,
 ) -> Result<(StatusCode, Json<Mute>), Problem> {
-    Ok((StatusCode::CREATED, Json(mutes::create(&app.store, organisation, mute).await?)))
+    let mute = mutes::create(&app.store, access.organisation, mute).await?;
+    app.audit(&access, "mute.create", &mute).await;
+    Ok((StatusCode::CREATED, Json(mute)))
 }
 
 /// End a mute.
@@ -138,9 +143,10 @@ pub async fn create_mute(
     responses((status = 204, description = "Deleted")))]
 pub async fn delete_mute(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<StatusCode, Problem> {
-    mutes::delete(&app.store, organisation, id).await?;
+    mutes::delete(&app.store, access.organisation, id).await?;
+    app.audit(&access, "mute.delete", &json!({"id": id})).await;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -24,7 +24,7 @@ const MOST_GRAPHS: usize = 8;
 pub async fn funnel(State(app): State<App>, asked: Asked) -> Result<Json<Funnel>, Problem> {
     let Selection { window, filter, parameters } = asked.selection(&app.store, &["metrics"])?;
     let measures = parameters.measures()?.unwrap_or_default();
-    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let fleet = Fleet::open(&app.store, asked.audience()).await?;
     let answer =
         fleet.answer(window, Question { filter, grouping: Grouping::Whole, measures }).await?;
     Ok(Json(fleet.funnel(&answer).await?))
@@ -54,7 +54,7 @@ pub async fn table(State(app): State<App>, asked: Asked) -> Result<Response, Pro
         Some("csv") => true,
         Some(_) => return Err(not_one_of("format", "json or csv").into()),
     };
-    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let fleet = Fleet::open(&app.store, asked.audience()).await?;
     let answer = fleet.answer(window, Question { filter, grouping, measures }).await?;
     if as_csv {
         return Ok(download::csv(answer.csv(order)?));
@@ -87,7 +87,7 @@ pub async fn series(State(app): State<App>, asked: Asked) -> Result<Json<Series>
         Some("workload") => Some(Grouping::Workload),
         _ => parameters.grouping()?,
     };
-    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let fleet = Fleet::open(&app.store, asked.audience()).await?;
     let Some(grouping) = grouping else {
         return Ok(Json(fleet.trend(window, &filter, &measures).await?));
     };
@@ -105,7 +105,7 @@ pub struct FacetList {
     responses((status = 200, description = "All eight", body = FacetList)))]
 pub async fn facets(State(app): State<App>, asked: Asked) -> Result<Json<FacetList>, Problem> {
     let Selection { window, filter, .. } = asked.selection(&app.store, &[])?;
-    let fleet = Fleet::open(&app.store, asked.organisation).await?;
+    let fleet = Fleet::open(&app.store, asked.audience()).await?;
     Ok(Json(FacetList { facets: fleet.facets(window, &filter).await? }))
 }
 
@@ -116,9 +116,7 @@ pub async fn facets(State(app): State<App>, asked: Asked) -> Result<Json<FacetLi
 pub async fn map(State(app): State<App>, asked: Asked) -> Result<Json<Map>, Problem> {
     let Selection { window, filter, parameters } = asked.selection(&app.store, &["metric"])?;
     let measure = parameters.measure("metric")?;
-    Ok(Json(
-        Fleet::open(&app.store, asked.organisation).await?.map(window, &filter, measure).await?,
-    ))
+    Ok(Json(Fleet::open(&app.store, asked.audience()).await?.map(window, &filter, measure).await?))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,13 +1,14 @@
 use axum::Json;
 use axum::extract::State;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Name;
-use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
+use crate::accounts::Access;
 use crate::app::App;
 use crate::fleet;
 use crate::installation::{self, Recommendation};
@@ -38,10 +39,10 @@ pub async fn list_hosts(State(app): State<App>, asked: Asked) -> Result<Json<Hos
     responses((status = 200, description = "The host", body = HostStatus)))]
 pub async fn get_host(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Name(id): Name,
 ) -> Result<Json<HostStatus>, Problem> {
-    Ok(Json(hosts::get(&app.store, organisation, &id).await?))
+    Ok(Json(hosts::get(&app.store, access.organisation, &id).await?))
 }
 
 /// Mark a host as gone, ephemeral or personal, or undo that. It applies to history too.
@@ -49,11 +50,14 @@ pub async fn get_host(
     request_body = HostChange, responses((status = 200, description = "The host", body = HostStatus)))]
 pub async fn change_host(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Name(id): Name,
     JsonBody(change): JsonBody<HostChange>,
 ) -> Result<Json<HostStatus>, Problem> {
-    Ok(Json(hosts::change(&app.store, organisation, &id, change).await?))
+    let detail = json!({"id": id, "life": change.life, "gone": change.gone});
+    let host = hosts::change(&app.store, access.organisation, &id, change).await?;
+    app.audit(&access, "host.change", &detail).await;
+    Ok(Json(host))
 }
 
 #[derive(Serialize, ToSchema)]

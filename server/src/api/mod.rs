@@ -6,12 +6,16 @@ mod auth;
 mod body;
 mod carbon;
 mod destinations;
+mod document;
 mod events;
 mod findings;
 mod fleet;
 mod health;
 mod hosts;
 mod ingest;
+mod members;
+mod metrics;
+mod organisation;
 mod policies;
 mod prices;
 mod problem;
@@ -22,20 +26,23 @@ mod teams;
 mod tokens;
 mod workloads;
 
+use std::sync::LazyLock;
+
 use axum::extract::{FromRequestParts, Path, Request};
-use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get};
-use axum::{Router, http};
+use axum::routing::any;
+use axum::{Json, Router, http};
+use serde_json::Value;
 use tower_http::catch_panic::CatchPanicLayer;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::problem::{Problem, ProblemDocument};
+use crate::accounts::Permission;
 use crate::app::App;
 use crate::error::Error;
 use crate::gate;
@@ -44,78 +51,140 @@ const DOCUMENT_PATH: &str = "/api/v1/openapi.json";
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "gpuherd", description = "Times are RFC 3339. Errors are RFC 9457 problem documents."),
-    security(("token" = [])),
-    paths(openapi_document),
-    components(schemas(ProblemDocument, crate::notify::Notice)),
+    info(
+        title = "gpuherd",
+        description = "Times are RFC 3339. Errors are RFC 9457 problem documents. A token with the scope `admin` may call every route."
+    ),
+    components(schemas(ProblemDocument, crate::notify::Notice))
 )]
 struct Api;
 
-pub fn router() -> Router<App> {
-    let (router, mut document) = OpenApiRouter::with_openapi(Api::openapi())
-        .routes(routes!(health::alive))
-        .routes(routes!(health::ready))
-        .routes(routes!(ingest::ingest))
-        .routes(routes!(fleet::funnel))
-        .routes(routes!(fleet::table))
-        .routes(routes!(fleet::series))
-        .routes(routes!(fleet::facets))
-        .routes(routes!(fleet::map))
-        .routes(routes!(fleet::list_tags))
-        .routes(routes!(fleet::list_metrics))
-        .routes(routes!(workloads::list_workloads))
-        .routes(routes!(workloads::get_workload))
-        .routes(routes!(hosts::list_hosts))
-        .routes(routes!(hosts::get_host, hosts::change_host))
-        .routes(routes!(hosts::list_xids))
-        .routes(routes!(hosts::list_installation))
-        .routes(routes!(team_rules::list_rules, team_rules::create_rule))
-        .routes(routes!(team_rules::preview_rule))
-        .routes(routes!(team_rules::delete_rule))
-        .routes(routes!(carbon::list_factors, carbon::set_factor))
-        .routes(routes!(carbon::delete_factor))
-        .routes(routes!(prices::list_prices, prices::create_price))
-        .routes(routes!(prices::delete_price))
-        .routes(routes!(allocations::list_allocations, allocations::create_allocation))
-        .routes(routes!(allocations::dry_run))
-        .routes(routes!(allocations::get_allocation, allocations::release_allocation))
-        .routes(routes!(allocations::renew_allocation))
-        .routes(routes!(allocations::confirm_allocation))
-        .routes(routes!(teams::list_teams))
-        .routes(routes!(teams::get_team, teams::put_team, teams::delete_team))
-        .routes(routes!(scheduler::list_pools))
-        .routes(routes!(scheduler::get_settings, scheduler::change_settings))
-        .routes(routes!(scheduler::list_cordons, scheduler::create_cordon))
-        .routes(routes!(scheduler::delete_cordon))
-        .routes(routes!(scheduler::get_demand))
-        .routes(routes!(scheduler::get_timeline))
-        .routes(routes!(events::list_events))
-        .routes(routes!(findings::list_findings))
-        .routes(routes!(findings::get_finding, findings::change_finding))
-        .routes(routes!(findings::get_evidence))
-        .routes(routes!(findings::list_finding_rules))
-        .routes(routes!(findings::tune_rule))
-        .routes(routes!(findings::preview_tuning))
-        .routes(routes!(findings::list_mutes, findings::create_mute))
-        .routes(routes!(findings::delete_mute))
-        .routes(routes!(policies::get_policies, policies::change_policies))
-        .routes(routes!(policies::list_actions))
-        .routes(routes!(policies::undo_action))
-        .routes(routes!(policies::extend_allocation))
-        .routes(routes!(policies::get_recovered))
-        .routes(routes!(destinations::list_destinations, destinations::create_destination))
-        .routes(routes!(destinations::delete_destination))
-        .routes(routes!(destinations::test_destination))
-        .routes(routes!(destinations::list_messages))
-        .routes(routes!(tokens::list_tokens, tokens::create_token))
-        .routes(routes!(tokens::revoke_token))
-        .split_for_parts();
+pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+    let mut document = routes().into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document.components.get_or_insert_default().add_security_scheme(document::SCHEME, bearer);
     problem::describe(&mut document);
-    let json = serde_json::json!(document).to_string();
+    serde_json::json!(document)
+});
+
+/// Every route is in a group, which says what scope its token needs.
+fn routes() -> OpenApiRouter<App> {
+    use Permission::{Admin, Enrol, Ingest, Read, Schedule};
+    let open = [
+        routes!(health::alive),
+        routes!(health::ready),
+        routes!(openapi_document),
+        routes!(metrics::scrape),
+    ];
+    let reading = [
+        routes!(fleet::funnel),
+        routes!(fleet::table),
+        routes!(fleet::series),
+        routes!(fleet::facets),
+        routes!(fleet::map),
+        routes!(fleet::list_tags),
+        routes!(fleet::list_metrics),
+        routes!(workloads::list_workloads),
+        routes!(workloads::get_workload),
+        routes!(hosts::list_hosts),
+        routes!(hosts::get_host),
+        routes!(hosts::list_xids),
+        routes!(hosts::list_installation),
+        routes!(scheduler::get_demand),
+        routes!(scheduler::get_timeline),
+        routes!(findings::list_findings),
+        routes!(findings::get_finding),
+        routes!(findings::get_evidence),
+        routes!(findings::list_finding_rules),
+        routes!(findings::list_mutes),
+        routes!(policies::get_policies),
+        routes!(policies::list_actions),
+        routes!(policies::get_recovered),
+    ];
+    let watching_the_scheduler = [
+        routes!(allocations::list_allocations),
+        routes!(allocations::get_allocation),
+        routes!(teams::list_teams),
+        routes!(teams::get_team),
+        routes!(scheduler::list_pools),
+        routes!(scheduler::get_settings),
+        routes!(scheduler::list_cordons),
+        routes!(events::list_events),
+    ];
+    let scheduling = [
+        routes!(allocations::create_allocation),
+        routes!(allocations::dry_run),
+        routes!(allocations::release_allocation),
+        routes!(allocations::renew_allocation),
+        routes!(allocations::confirm_allocation),
+        routes!(policies::extend_allocation),
+        routes!(findings::change_finding),
+    ];
+    let administering = [
+        routes!(hosts::change_host),
+        routes!(team_rules::list_rules, team_rules::create_rule),
+        routes!(team_rules::preview_rule),
+        routes!(team_rules::delete_rule),
+        routes!(carbon::list_factors, carbon::set_factor),
+        routes!(carbon::delete_factor),
+        routes!(prices::list_prices, prices::create_price),
+        routes!(prices::delete_price),
+        routes!(teams::put_team, teams::delete_team),
+        routes!(scheduler::change_settings),
+        routes!(scheduler::create_cordon),
+        routes!(scheduler::delete_cordon),
+        routes!(findings::tune_rule),
+        routes!(findings::preview_tuning),
+        routes!(findings::create_mute),
+        routes!(findings::delete_mute),
+        routes!(policies::change_policies),
+        routes!(policies::undo_action),
+        routes!(destinations::list_destinations, destinations::create_destination),
+        routes!(destinations::delete_destination),
+        routes!(destinations::test_destination),
+        routes!(destinations::list_messages),
+        routes!(tokens::list_tokens, tokens::create_token),
+        routes!(tokens::revoke_token),
+        routes!(tokens::list_enrolments),
+        routes!(members::list_members),
+        routes!(members::change_member, members::remove_member),
+        routes!(members::list_invitations, members::create_invitation),
+        routes!(members::withdraw_invitation),
+        routes!(members::list_group_rules, members::set_group_rule),
+        routes!(members::delete_group_rule),
+        routes!(
+            organisation::get_organisation,
+            organisation::change_organisation,
+            organisation::delete_organisation
+        ),
+        routes!(organisation::export_organisation),
+        routes!(organisation::list_audit_entries),
+        routes!(organisation::get_status),
+    ];
+    (open.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), OpenApiRouter::routes))
+        .merge(needing(&[Ingest], [routes!(ingest::ingest)]))
+        .merge(needing(&[Enrol], [routes!(tokens::enrol_host)]))
+        .merge(needing(&[Read], reading))
+        .merge(needing(&[Read, Schedule], watching_the_scheduler))
+        .merge(needing(&[Schedule], scheduling))
+        .merge(needing(&[Admin], administering))
+}
+
+fn needing(
+    any_of: &'static [Permission],
+    routes: impl IntoIterator<Item = UtoipaMethodRouter<App>>,
+) -> OpenApiRouter<App> {
+    let guarded = |(schemas, paths, handlers): UtoipaMethodRouter<App>| {
+        (schemas, paths, handlers.route_layer(from_fn_with_state(any_of, auth::guard)))
+    };
+    let mut router =
+        routes.into_iter().map(guarded).fold(OpenApiRouter::new(), OpenApiRouter::routes);
+    document::require(router.get_openapi_mut(), any_of);
     router
-        .route(DOCUMENT_PATH, get(|| openapi_document(json)))
+}
+
+pub fn router() -> Router<App> {
+    Router::from(routes())
         .method_not_allowed_fallback(wrong_method)
         .route("/api/{*rest}", any(no_such_route))
         .layer(from_fn(deadline))
@@ -127,8 +196,8 @@ pub fn router() -> Router<App> {
 /// This document.
 #[utoipa::path(get, path = DOCUMENT_PATH, tag = "service", security(()),
     responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
-async fn openapi_document(json: String) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/json")], json)
+async fn openapi_document() -> Json<&'static Value> {
+    Json(&DOCUMENT)
 }
 
 async fn no_such_route(uri: http::Uri) -> Problem {

@@ -3,10 +3,10 @@ use axum::extract::State;
 use serde_json::Value;
 
 use super::Id;
-use super::auth::{Admin, Member};
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
+use crate::accounts::Access;
 use crate::app::App;
 use crate::policies::actions::{self, Action, ActionList, ActionQuery};
 use crate::policies::recoveries::{self, Recovered};
@@ -17,9 +17,9 @@ use crate::policies::{self, Policies};
     responses((status = 200, description = "Both policies", body = Policies)))]
 pub async fn get_policies(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<Policies>, Problem> {
-    Ok(Json(policies::load(&app.store.pool, organisation).await?))
+    Ok(Json(policies::load(&app.store.pool, access.organisation).await?))
 }
 
 /// Change a policy. What is left out stays as it is.
@@ -27,10 +27,12 @@ pub async fn get_policies(
     responses((status = 200, description = "Both policies", body = Policies)))]
 pub async fn change_policies(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(change): JsonBody<Value>,
 ) -> Result<Json<Policies>, Problem> {
-    Ok(Json(policies::change(&app.store.pool, organisation, change).await?))
+    let policies = policies::change(&app.store.pool, access.organisation, change).await?;
+    app.audit(&access, "policies.change", &policies).await;
+    Ok(Json(policies))
 }
 
 /// What the policies did, or in a dry run would have done.
@@ -56,10 +58,12 @@ pub async fn list_actions(
     responses((status = 200, description = "The action, undone", body = Action)))]
 pub async fn undo_action(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<Json<Action>, Problem> {
-    Ok(Json(policies::undo(app.services(), organisation, id).await?))
+    let action = policies::undo(app.services(), access.organisation, id).await?;
+    app.audit(&access, "action.undo", &action).await;
+    Ok(Json(action))
 }
 
 /// Answer an idle warning, so that the allocation is left alone for a while.
@@ -67,12 +71,10 @@ pub async fn undo_action(
     responses((status = 200, description = "The extension", body = Action)))]
 pub async fn extend_allocation(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
     Id(id): Id,
 ) -> Result<Json<Action>, Problem> {
-    let id = id.cast_unsigned();
-    app.scheduler.act(member.organisation, &member.scope, id, |_, _| Ok(())).await?;
-    Ok(Json(policies::extend(app.services(), member.organisation, id).await?))
+    Ok(Json(app.extend(&asked, id.cast_unsigned()).await?))
 }
 
 /// The work that freed GPUs did in the day after an idle or stalled holder left them.
@@ -80,7 +82,7 @@ pub async fn extend_allocation(
     responses((status = 200, description = "Over the last 30 days", body = Recovered)))]
 pub async fn get_recovered(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<Recovered>, Problem> {
-    Ok(Json(recoveries::summary(&app.store, organisation).await?))
+    Ok(Json(recoveries::summary(&app.store, access.audience()).await?))
 }

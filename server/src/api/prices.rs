@@ -2,12 +2,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Id;
-use super::auth::Admin;
 use super::body::JsonBody;
 use super::problem::Problem;
+use crate::accounts::Access;
 use crate::app::App;
 use crate::cost::CURRENCY;
 use crate::cost::estimates::{self, Estimate};
@@ -26,9 +27,9 @@ pub struct PriceList {
     responses((status = 200, description = "All of them", body = PriceList)))]
 pub async fn list_prices(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
 ) -> Result<Json<PriceList>, Problem> {
-    let prices = prices::list(&app.store.pool, organisation).await?;
+    let prices = prices::list(&app.store.pool, access.organisation).await?;
     Ok(Json(PriceList { currency: CURRENCY, prices, estimates: estimates::all() }))
 }
 
@@ -37,10 +38,12 @@ pub async fn list_prices(
     responses((status = 201, description = "In force", body = Price)))]
 pub async fn create_price(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(price): JsonBody<NewPrice>,
 ) -> Result<(StatusCode, Json<Price>), Problem> {
-    let price = prices::create(&app.store.pool, organisation, price, app.store.clock.now()).await?;
+    let price =
+        prices::create(&app.store.pool, access.organisation, price, app.store.clock.now()).await?;
+    app.audit(&access, "price.create", &price).await;
     Ok((StatusCode::CREATED, Json(price)))
 }
 
@@ -49,9 +52,10 @@ pub async fn create_price(
     responses((status = 204, description = "Deleted")))]
 pub async fn delete_price(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<StatusCode, Problem> {
-    prices::delete(&app.store.pool, organisation, id).await?;
+    prices::delete(&app.store.pool, access.organisation, id).await?;
+    app.audit(&access, "price.delete", &json!({"id": id})).await;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,12 +2,13 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 
+use super::document::operations;
 use crate::error::Error;
 
 const MEDIA_TYPE: &str = "application/problem+json";
@@ -40,26 +41,20 @@ impl IntoResponse for Problem {
             status: status.as_u16(),
             detail: self.0.to_string(),
         };
-        let advice = match status {
-            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "5")]),
-            _ => None,
-        };
-        (status, advice, [(CONTENT_TYPE, MEDIA_TYPE)], Json(document)).into_response()
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, self.0.retry_after(), [(CONTENT_TYPE, MEDIA_TYPE)], Json(document))
+            .into_response()
     }
 }
 
 /// Says once, for every operation, what its errors look like.
 pub fn describe(document: &mut OpenApi) {
     let response = ResponseBuilder::new()
-        .description("A refusal or a failure. After 503, try again as Retry-After says.")
+        .description("A refusal or a failure. After 429 or 503, try again as Retry-After says.")
         .content(MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for item in document.paths.paths.values_mut() {
-        let operations =
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
-        for operation in operations.into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), response.clone().into());
-        }
+    for operation in operations(document) {
+        operation.responses.responses.insert("default".into(), response.clone().into());
     }
 }

@@ -4,13 +4,14 @@ use axum::http::StatusCode;
 use gpuherd_protocol::scheduling::{PoolList, Settings};
 use gpuherd_scheduler::PoolName;
 use serde::Serialize;
+use serde_json::json;
 use utoipa::ToSchema;
 
 use super::Id;
-use super::auth::{Admin, Member};
 use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::Asked;
+use crate::accounts::Access;
 use crate::allocations::demand::{self, Demand};
 use crate::allocations::timeline::Timeline;
 use crate::allocations::{Cordon, NewCordon, SettingsChange};
@@ -25,19 +26,16 @@ pub struct CordonList {
 /// Each pool, with every team's quota, use, borrowing and lending in it.
 #[utoipa::path(get, path = "/api/v1/pools", tag = "scheduler",
     responses((status = 200, description = "By cluster and model", body = PoolList)))]
-pub async fn list_pools(State(app): State<App>, member: Member) -> Result<Json<PoolList>, Problem> {
-    let pools = app.scheduler.read(member.organisation, |state| Ok(state.pools())).await?;
+pub async fn list_pools(State(app): State<App>, asked: Asked) -> Result<Json<PoolList>, Problem> {
+    let pools = app.scheduler.read(asked.organisation, |state| Ok(state.pools())).await?;
     Ok(Json(PoolList { pools }))
 }
 
 /// The scheduler's settings.
 #[utoipa::path(get, path = "/api/v1/scheduler/settings", tag = "scheduler",
     responses((status = 200, description = "All of them", body = Settings)))]
-pub async fn get_settings(
-    State(app): State<App>,
-    member: Member,
-) -> Result<Json<Settings>, Problem> {
-    Ok(Json(app.scheduler.read(member.organisation, |state| Ok(state.settings())).await?))
+pub async fn get_settings(State(app): State<App>, asked: Asked) -> Result<Json<Settings>, Problem> {
+    Ok(Json(app.scheduler.read(asked.organisation, |state| Ok(state.settings())).await?))
 }
 
 /// Change the settings that are named.
@@ -45,10 +43,13 @@ pub async fn get_settings(
     responses((status = 200, description = "All of them, as they now are", body = Settings)))]
 pub async fn change_settings(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(change): JsonBody<SettingsChange>,
 ) -> Result<Json<Settings>, Problem> {
-    Ok(Json(app.scheduler.run(organisation, move |state| state.change_settings(change)).await?))
+    let settings =
+        app.scheduler.run(access.organisation, move |state| state.change_settings(change)).await?;
+    app.audit(&access, "scheduler_settings.change", &settings).await;
+    Ok(Json(settings))
 }
 
 /// The hosts and devices that take no new work.
@@ -56,9 +57,9 @@ pub async fn change_settings(
     responses((status = 200, description = "Oldest first", body = CordonList)))]
 pub async fn list_cordons(
     State(app): State<App>,
-    member: Member,
+    asked: Asked,
 ) -> Result<Json<CordonList>, Problem> {
-    let cordons = app.scheduler.read(member.organisation, |state| Ok(state.cordons())).await?;
+    let cordons = app.scheduler.read(asked.organisation, |state| Ok(state.cordons())).await?;
     Ok(Json(CordonList { cordons }))
 }
 
@@ -67,13 +68,12 @@ pub async fn list_cordons(
     responses((status = 201, description = "In force", body = Cordon)))]
 pub async fn create_cordon(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     JsonBody(new): JsonBody<NewCordon>,
 ) -> Result<(StatusCode, Json<Cordon>), Problem> {
-    Ok((
-        StatusCode::CREATED,
-        Json(app.scheduler.run(organisation, |state| state.cordon(new)).await?),
-    ))
+    let cordon = app.scheduler.run(access.organisation, |state| state.cordon(new)).await?;
+    app.audit(&access, "cordon.create", &cordon).await;
+    Ok((StatusCode::CREATED, Json(cordon)))
 }
 
 /// Lift a cordon.
@@ -81,10 +81,11 @@ pub async fn create_cordon(
     responses((status = 204, description = "Lifted")))]
 pub async fn delete_cordon(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(id): Id,
 ) -> Result<StatusCode, Problem> {
-    app.scheduler.run(organisation, move |state| state.uncordon(id)).await?;
+    app.scheduler.run(access.organisation, move |state| state.uncordon(id)).await?;
+    app.audit(&access, "cordon.lift", &json!({"id": id})).await;
     Ok(StatusCode::NO_CONTENT)
 }
 

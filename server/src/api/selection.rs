@@ -8,9 +8,8 @@ use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::{KnownFormat, ObjectBuilder, RefOr, Required, Schema, SchemaFormat, Type};
 use utoipa::{IntoParams, PartialSchema};
 
-use super::auth::Admin;
 use super::problem::Problem;
-use crate::accounts::OrganisationId;
+use crate::accounts::Access;
 use crate::allocations::LONGEST_WAIT_SECONDS;
 use crate::app::App;
 use crate::error::Result;
@@ -21,9 +20,9 @@ use crate::telemetry::{Store, Window};
 const DEFAULT_ROWS: usize = 100;
 const MOST_ROWS: usize = 1_000;
 
-/// An admin's question, before its parameters are checked.
+/// A caller's question, before its parameters are checked.
 pub struct Asked {
-    pub organisation: OrganisationId,
+    access: Access,
     parameters: Parameters,
 }
 
@@ -38,8 +37,16 @@ impl FromRequestParts<App> for Asked {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
-        let Admin(organisation) = Admin::from_request_parts(parts, app).await?;
-        Ok(Self { organisation, parameters: Parameters::parse(parts.uri.query()) })
+        let access = Access::from_request_parts(parts, app).await?;
+        Ok(Self { access, parameters: Parameters::parse(parts.uri.query()) })
+    }
+}
+
+impl std::ops::Deref for Asked {
+    type Target = Access;
+
+    fn deref(&self) -> &Access {
+        &self.access
     }
 }
 

@@ -2,9 +2,9 @@ use axum::Json;
 use axum::extract::State;
 
 use super::Id;
-use super::auth::Admin;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging, Selection};
+use crate::accounts::Access;
 use crate::app::App;
 use crate::fleet::{Fleet, WorkloadRow, WorkloadTable};
 
@@ -24,7 +24,7 @@ pub async fn list_workloads(
         asked.selection(&app.store, &["sort", "limit", "cursor"])?;
     let window = parameters.get("from").or(parameters.get("to")).map(|_| window);
     let query = parameters.workload_query(selection::limit(&parameters)?)?;
-    Ok(Json(Fleet::open(&app.store, asked.organisation).await?.workloads(window, &query).await?))
+    Ok(Json(Fleet::open(&app.store, asked.audience()).await?.workloads(window, &query).await?))
 }
 
 /// One workload, running or ended, with its figures over its whole life.
@@ -33,8 +33,8 @@ pub async fn list_workloads(
     responses((status = 200, description = "The workload", body = WorkloadRow)))]
 pub async fn get_workload(
     State(app): State<App>,
-    Admin(organisation): Admin,
+    access: Access,
     Id(number): Id,
 ) -> Result<Json<WorkloadRow>, Problem> {
-    Ok(Json(Fleet::open(&app.store, organisation).await?.workload(number).await?.0))
+    Ok(Json(Fleet::open(&app.store, access.audience()).await?.workload(number).await?.0))
 }

@@ -1,9 +1,14 @@
 //! The command line.
 
+mod config;
 mod connection;
+mod database;
 mod group;
 mod lists;
+mod operate;
+mod organisations;
 mod run;
+mod secret;
 mod serve;
 mod simulate;
 mod table;
@@ -11,14 +16,17 @@ mod table;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
+use self::database::DatabaseFlags;
+use self::serve::LogFormat;
 use crate::service;
 
 const SERVE_HELP: &str = "\
-Environment:
-  DATABASE_URL             Use this PostgreSQL, 15 or later, instead of running one
-  GPUHERD_BOOTSTRAP_TOKEN  On an empty database, make an admin API token with this secret
+Give secrets as files or variables, since other users can see flags.
 
 Examples:
   gpuherd serve
@@ -38,7 +46,7 @@ Example:
 /// Shows what a GPU fleet costs and wastes, and lends its idle GPUs between teams.
 #[derive(Parser)]
 #[command(name = "gpuherd", version)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -62,19 +70,70 @@ enum Command {
     /// Replay a trace of jobs, with teams on their own hosts and with sharing
     #[command(after_help = SIMULATE_HELP)]
     Simulate(simulate::Flags),
+    /// Check the settings of serve, and print each with its source and without secrets
+    Config(serve::Flags),
+    /// Exit with 0 if the server with these settings is ready on this machine
+    Health(serve::Flags),
+    /// Bring the database up to this release, as serve does when it starts
+    Migrate(DatabaseFlags),
+    /// Write the whole database to one file, while the service runs
+    #[command(after_help = "Example:\n  gpuherd backup /var/backups/gpuherd-$(date +%F).zst")]
+    Backup(operate::BackupFlags),
+    /// Fill an empty database from a backup, with the service stopped
+    #[command(after_help = "Example:\n  gpuherd restore /var/backups/gpuherd-2026-12-01.zst")]
+    Restore(operate::RestoreFlags),
+    /// Give an account a new password, and end its sign-ins
+    #[command(after_help = "Example:\n  gpuherd reset-password admin@example.com")]
+    ResetPassword(operate::ResetFlags),
+    /// List the organisations, or make, limit or delete one
+    #[command(
+        after_help = "Example:\n  gpuherd organisations set 2 --hosts 5000 --requests-per-second none"
+    )]
+    Organisations(organisations::Flags),
 }
 
-impl Cli {
-    pub async fn run(self) -> Result<ExitCode> {
-        match self.command {
-            Command::Serve(flags) => service::run(flags.settings(false)?).await?,
-            Command::Demo(flags) => service::run(flags.settings(true)?).await?,
-            Command::Run(flags) => return run::run(flags).await,
-            Command::Queue(flags) => lists::queue(flags).await?,
-            Command::Cancel(flags) => return lists::cancel(flags).await,
-            Command::Teams(flags) => lists::teams(flags).await?,
-            Command::Simulate(flags) => simulate::run(&flags)?,
+pub async fn run() -> Result<ExitCode> {
+    let matches = config::parse(Cli::command())?;
+    let command = Cli::from_arg_matches(&matches)?.command;
+    start_log(&command);
+    match command {
+        Command::Serve(flags) => service::run(flags.settings(false)?).await?,
+        Command::Demo(flags) => service::run(flags.settings(true)?).await?,
+        Command::Run(flags) => return run::run(flags).await,
+        Command::Queue(flags) => lists::queue(flags).await?,
+        Command::Cancel(flags) => return lists::cancel(flags).await,
+        Command::Teams(flags) => lists::teams(flags).await?,
+        Command::Simulate(flags) => simulate::run(&flags)?,
+        Command::Config(flags) => {
+            table::print(&config::describe(&matches)?)?;
+            flags.settings(false)?;
         }
-        Ok(ExitCode::SUCCESS)
+        Command::Health(flags) => operate::health(&flags).await?,
+        Command::Migrate(flags) => operate::migrate(&flags).await?,
+        Command::Backup(flags) => operate::backup(flags).await?,
+        Command::Restore(flags) => operate::restore(flags).await?,
+        Command::ResetPassword(flags) => operate::reset_password(flags).await?,
+        Command::Organisations(flags) => organisations::run(flags).await?,
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_log(command: &Command) {
+    let (level, format) = match command {
+        Command::Serve(flags) | Command::Demo(flags) => (Level::INFO, flags.log_format),
+        Command::Run(_) => (Level::INFO, LogFormat::Text),
+        _ => (Level::WARN, LogFormat::Text),
+    };
+    // sqlx would log each slow statement in full, and every notice from Postgres.
+    let levels = Targets::new().with_default(level).with_target("sqlx", Level::ERROR);
+    // Reporting that the log cannot be written, as on a full disk, would panic.
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(levels).init();
 }

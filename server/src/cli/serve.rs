@@ -1,38 +1,41 @@
 //! The flags of `serve` and `demo`, checked and turned into the service's settings.
 
-use std::env;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::Uri;
-use clap::Args;
 use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
 
+use super::database::DatabaseFlags;
+use super::secret;
+use crate::accounts::{self, oidc};
 use crate::notify::{Delivery, Mail};
 use crate::service::Settings;
 use crate::telemetry::Retention;
 use crate::tls::Source;
 
-const SHORTEST_BOOTSTRAP_TOKEN: usize = 32;
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
 
 #[derive(Args)]
 pub struct Flags {
     /// Address to listen on. Beyond loopback it needs TLS or --behind-proxy
     #[arg(long, env = "GPUHERD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
-    /// Where its own PostgreSQL and ca.pem go [default: /var/lib/gpuherd for root, else
-    /// ~/.local/share/gpuherd; the demo adds -demo]
-    #[arg(long, env = "GPUHERD_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
     /// The address that people and agents use, for links and commands
     #[arg(long, env = "GPUHERD_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     public_url: Option<Uri>,
     /// Serve HTTPS with this PEM certificate chain, which is read again every hour
-    #[arg(long, env = "GPUHERD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    #[arg(long, env = "GPUHERD_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The certificate's PEM key
-    #[arg(long, env = "GPUHERD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, env = "GPUHERD_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// Serve HTTPS under a generated authority, which agents trust by file or fingerprint
     #[arg(long, env = "GPUHERD_TLS_GENERATE", value_parser = BoolishValueParser::new())]
@@ -57,6 +60,9 @@ pub struct Flags {
     /// or smtp://HOST:25 with no encryption
     #[arg(long, env = "GPUHERD_SMTP_URL", value_name = "URL", hide_env_values = true)]
     smtp_url: Option<String>,
+    /// A file with that URL
+    #[arg(long, env = "GPUHERD_SMTP_URL_FILE", value_name = "FILE")]
+    smtp_url_file: Option<PathBuf>,
     /// The sender of that mail, such as "gpuherd <gpuherd@example.com>"
     #[arg(long, env = "GPUHERD_MAIL_FROM", value_name = "ADDRESS")]
     mail_from: Option<String>,
@@ -64,10 +70,94 @@ pub struct Flags {
     /// repeat for more
     #[arg(long, env = "GPUHERD_ALLOW_DESTINATIONS", value_name = "CIDR", value_delimiter = ',')]
     allow_destination: Vec<String>,
+    /// How the log is written to standard error
+    #[arg(long, env = "GPUHERD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// After SIGTERM, serve on for this long with /readyz failing, so that load balancers turn away first
+    #[arg(long, env = "GPUHERD_DRAIN_SECONDS", value_name = "SECONDS", default_value_t = 0)]
+    drain_seconds: u16,
+
+    /// Let anybody make an account and an organisation
+    #[arg(long, env = "GPUHERD_OPEN_SIGN_UP", value_parser = BoolishValueParser::new(), help_heading = "Access")]
+    open_sign_up: bool,
+    /// On an empty database, make an admin API token with this secret
+    #[arg(
+        long,
+        env = "GPUHERD_BOOTSTRAP_TOKEN",
+        value_name = "SECRET",
+        hide_env_values = true,
+        help_heading = "Access"
+    )]
+    bootstrap_token: Option<String>,
+    /// A file with that secret
+    #[arg(
+        long,
+        env = "GPUHERD_BOOTSTRAP_TOKEN_FILE",
+        value_name = "FILE",
+        help_heading = "Access"
+    )]
+    bootstrap_token_file: Option<PathBuf>,
+    /// A bearer token for /metrics, which works without the database too
+    #[arg(
+        long,
+        env = "GPUHERD_METRICS_TOKEN",
+        value_name = "SECRET",
+        hide_env_values = true,
+        help_heading = "Access"
+    )]
+    metrics_token: Option<String>,
+    /// A file with that secret
+    #[arg(long, env = "GPUHERD_METRICS_TOKEN_FILE", value_name = "FILE", help_heading = "Access")]
+    metrics_token_file: Option<PathBuf>,
+    /// The OpenID Connect provider for single sign-on. Its redirect URL is /sign-in/callback
+    #[arg(long, env = "GPUHERD_OIDC_ISSUER", value_name = "URL", help_heading = "Access")]
+    oidc_issuer: Option<String>,
+    /// This server's client id there
+    #[arg(long, env = "GPUHERD_OIDC_CLIENT_ID", value_name = "ID", help_heading = "Access")]
+    oidc_client_id: Option<String>,
+    /// Its client secret, if it has one
+    #[arg(
+        long,
+        env = "GPUHERD_OIDC_CLIENT_SECRET",
+        value_name = "SECRET",
+        hide_env_values = true,
+        help_heading = "Access"
+    )]
+    oidc_client_secret: Option<String>,
+    /// A file with that secret
+    #[arg(
+        long,
+        env = "GPUHERD_OIDC_CLIENT_SECRET_FILE",
+        value_name = "FILE",
+        help_heading = "Access"
+    )]
+    oidc_client_secret_file: Option<PathBuf>,
+    /// Scopes to ask for beside openid. Some providers give groups only with the scope groups
+    #[arg(
+        long,
+        env = "GPUHERD_OIDC_SCOPES",
+        value_name = "SCOPE",
+        value_delimiter = ',',
+        default_value = "email,profile",
+        help_heading = "Access"
+    )]
+    oidc_scopes: Vec<String>,
+    /// The claim that lists somebody's groups, such as realm_access.roles
+    #[arg(
+        long,
+        env = "GPUHERD_OIDC_GROUPS_CLAIM",
+        value_name = "CLAIM",
+        default_value = "groups",
+        help_heading = "Access"
+    )]
+    oidc_groups_claim: String,
+
+    #[command(flatten)]
+    database: DatabaseFlags,
 }
 
 impl Flags {
-    pub fn settings(self, demo: bool) -> Result<Settings> {
+    pub fn settings(&self, demo: bool) -> Result<Settings> {
         let listen = resolve(&self.listen)?;
         let tls = self.tls(listen)?;
         ensure!(
@@ -80,30 +170,85 @@ impl Flags {
             sample_days <= rollup_days,
             "--rollup-retention-days must be at least --sample-retention-days ({sample_days})"
         );
-        let bootstrap_token = variable("GPUHERD_BOOTSTRAP_TOKEN");
-        ensure!(
-            bootstrap_token.as_ref().is_none_or(|token| token.len() >= SHORTEST_BOOTSTRAP_TOKEN
-                && token.bytes().all(|byte| byte.is_ascii_graphic())),
-            "GPUHERD_BOOTSTRAP_TOKEN needs {SHORTEST_BOOTSTRAP_TOKEN} or more ASCII characters and \
-             no spaces; `openssl rand -hex 32` makes one"
-        );
+        let token = |name: &str, value, file| {
+            let token = secret::read(name, value, file)?;
+            ensure!(
+                token.as_deref().is_none_or(accounts::secret::is_strong),
+                "GPUHERD_{} needs 32 or more ASCII characters and no spaces; `openssl rand -hex 32` makes one",
+                name.to_uppercase()
+            );
+            Ok(token)
+        };
         Ok(Settings {
             demo,
             delivery: self.delivery()?,
             listen,
-            data_dir: self.data_dir.map_or_else(|| default_data_dir(demo), Ok)?,
-            database_url: variable("DATABASE_URL"),
-            bootstrap_token,
-            public_url: self.public_url.map(|url| url.to_string().trim_end_matches('/').into()),
+            data_dir: self.database.data_dir(demo)?,
+            database: self.database.location(demo)?,
+            bootstrap_token: token(
+                "bootstrap_token",
+                &self.bootstrap_token,
+                &self.bootstrap_token_file,
+            )?,
+            metrics_token: token("metrics_token", &self.metrics_token, &self.metrics_token_file)?,
+            public_url: self
+                .public_url
+                .as_ref()
+                .map(|url| url.to_string().trim_end_matches('/').into()),
             tls,
             behind_proxy: self.behind_proxy,
+            open_sign_up: self.open_sign_up,
+            oidc: self.oidc()?,
             retention: Retention { sample_days, rollup_days },
+            drain: Duration::from_secs(self.drain_seconds.into()),
         })
+    }
+
+    /// Where a program on this machine reaches the server.
+    pub fn local_url(&self) -> Result<String> {
+        let mut address = resolve(&self.listen)?;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let scheme = if self.tls_generate || self.tls_cert.is_some() { "https" } else { "http" };
+        Ok(format!("{scheme}://{address}"))
+    }
+
+    fn oidc(&self) -> Result<Option<oidc::Settings>> {
+        let client_secret = secret::read(
+            "oidc_client_secret",
+            &self.oidc_client_secret,
+            &self.oidc_client_secret_file,
+        )?;
+        let (issuer, client_id) = match (self.oidc_issuer.clone(), self.oidc_client_id.clone()) {
+            (None, None) => return Ok(None),
+            (Some(issuer), Some(client_id)) => (issuer, client_id),
+            _ => bail!("give --oidc-issuer and --oidc-client-id together"),
+        };
+        ensure!(
+            gpuherd_client::server_url(&issuer, false).is_ok(),
+            "--oidc-issuer is not like https://HOST/PATH"
+        );
+        let scopes = self
+            .oidc_scopes
+            .iter()
+            .flat_map(|scopes| scopes.split_whitespace())
+            .filter(|&scope| scope != "openid");
+        let (scopes, groups_claim) =
+            (scopes.map(str::to_owned).collect(), self.oidc_groups_claim.clone());
+        Ok(Some(oidc::Settings { issuer, client_id, client_secret, scopes, groups_claim }))
     }
 
     fn delivery(&self) -> Result<Delivery> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        let mail = match (given(&self.smtp_url), given(&self.mail_from)) {
+        let mail = match (
+            secret::read("smtp_url", &self.smtp_url, &self.smtp_url_file)?,
+            given(&self.mail_from),
+        ) {
             (None, None) => None,
             (Some(smtp_url), Some(from)) => {
                 let from = from
@@ -125,6 +270,10 @@ impl Flags {
     }
 
     fn tls(&self, listen: SocketAddr) -> Result<Option<Source>> {
+        ensure!(
+            self.tls_cert.is_some() == self.tls_key.is_some(),
+            "give --tls-cert and --tls-key together"
+        );
         if let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) {
             ensure!(!self.tls_generate, "give --tls-cert or --tls-generate, not both");
             return Ok(Some(Source::Files { certificate, key }));
@@ -150,20 +299,4 @@ fn parse_public_url(text: &str) -> Result<Uri, &'static str> {
             && url.query().is_none()
     };
     text.parse().ok().filter(whole_site).ok_or("write it as https://HOST or https://HOST:PORT")
-}
-
-/// Compose files and unit files often set a variable to nothing to mean "unset".
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn default_data_dir(demo: bool) -> Result<PathBuf> {
-    let base = if nix::unistd::geteuid().is_root() {
-        Some("/var/lib".into())
-    } else {
-        let home = || env::home_dir().map(|home| home.join(".local/share"));
-        variable("XDG_DATA_HOME").map(PathBuf::from).or_else(home)
-    };
-    let name = if demo { "gpuherd-demo" } else { "gpuherd" };
-    Ok(base.context("no home directory; pass --data-dir DIR")?.join(name))
 }

@@ -15,12 +15,18 @@ pub struct Rate {
 pub struct PriceBook {
     /// Best first.
     prices: Vec<Price>,
+    has_estimates: bool,
 }
 
 impl PriceBook {
     pub fn new(mut prices: Vec<Price>) -> Self {
         prices.sort_by_key(|price| std::cmp::Reverse((price.selector_count(), price.id)));
-        Self { prices }
+        Self { prices, has_estimates: true }
+    }
+
+    /// For those who may not see costs.
+    pub fn blank() -> Self {
+        Self { prices: Vec::new(), has_estimates: false }
     }
 
     /// The times at which some price starts or ends.
@@ -40,7 +46,7 @@ impl PriceBook {
         let own = self.prices.iter().find(in_force).map(|price| (price.per_gpu_hour, false));
         let provider = tags.get("provider").map(String::as_str);
         let estimate = || Some((estimates::per_gpu_hour(tags.get("model")?, provider)?, true));
-        let (per_gpu_hour, estimated) = own.or_else(estimate)?;
+        let (per_gpu_hour, estimated) = own.or_else(|| self.has_estimates.then(estimate)?)?;
         Some(Rate { micros_per_gpu_hour: (per_gpu_hour * MICROS).round() as u64, estimated })
     }
 }

@@ -1,7 +1,11 @@
 //! Connecting to Postgres, and running one when none is given.
 
+pub mod backup;
 mod embedded;
+mod location;
 mod programs;
+pub mod schema;
+pub mod tables;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +15,7 @@ use sqlx::{Connection, Executor, PgConnection, PgPool};
 use tracing::warn;
 
 pub use self::embedded::EmbeddedPostgres;
+pub use self::location::Location;
 
 /// Eight for ingest, eight for queries, and the rest for the scheduler, sign-ins and background work.
 const CONNECTIONS: u32 = 24;
@@ -70,7 +75,7 @@ pub async fn open(options: PgConnectOptions) -> Result<PgPool> {
         "PostgreSQL is version {version}; use 15 or later"
     );
     ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with UTF8");
-    sqlx::migrate!("../migrations").run(&mut db).await.context("cannot migrate the database")?;
+    schema::migrate(&mut db).await?;
     db.close().await?;
 
     let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(ACQUIRE_TIMEOUT);

@@ -2,7 +2,7 @@
 
 use super::finding::Finding;
 use super::rules;
-use crate::accounts::OrganisationId;
+use crate::accounts::Audience;
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::fleet::{self, Filter, Fleet, Grouping, Question, Series};
@@ -22,7 +22,7 @@ pub fn window(store: &Store, finding: &Finding) -> Result<Window> {
 /// Its GPUs' neighbours are drawn too, since many rules compare them.
 pub async fn graphs(
     store: &Store,
-    organisation: OrganisationId,
+    audience: Audience,
     finding: &Finding,
     window: Window,
 ) -> Result<Series> {
@@ -33,7 +33,7 @@ pub async fn graphs(
         "host" => filter.hosts.clone_from(&own.host_ids),
         _ => filter.devices.clone_from(&own.devices),
     }
-    let fleet = Fleet::open(store, organisation).await?;
+    let fleet = Fleet::open(store, audience).await?;
     if matches!(&*own.subject.kind, "pool" | "team") {
         return fleet.trend(window, &filter, measures).await;
     }

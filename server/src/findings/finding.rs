@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::case::{Subject, Words};
 use super::rule::{Kind, Severity};
+use crate::accounts::Access;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
@@ -103,6 +104,19 @@ pub struct FindingChange {
     pub acknowledged: Option<bool>,
     /// Hides it, and holds back messages and policies, for up to 90 days. 0 wakes it.
     pub snooze_seconds: Option<u32>,
+}
+
+impl Finding {
+    /// Whether the caller acts for the team that owns it.
+    pub fn is_for(&self, caller: &Access) -> bool {
+        self.description.owner.team.as_ref().is_some_and(|team| caller.acts_for(team))
+    }
+
+    /// For those who may not see costs.
+    pub fn hide_saving(&mut self) {
+        self.monthly_saving = None;
+        (self.description.saving_estimated, self.description.saving_partial) = (false, false);
+    }
 }
 
 impl Standing {

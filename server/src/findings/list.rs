@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use gpuherd_protocol::Tags;
 use serde::Serialize;
+use serde_json::json;
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor, Postgres, QueryBuilder};
 use utoipa::ToSchema;
 
 use super::finding::{Description, Finding, FindingChange, Resolution, Standing};
-use super::rule::{Kind, Severity};
+use super::rule::{Kind, Rule, Severity};
 use super::rules;
-use crate::accounts::OrganisationId;
+use crate::accounts::{Access, Audience, OrganisationId, audit};
 use crate::error::{Error, Result, require};
 use crate::fleet::Filter;
 use crate::telemetry::{DAY, Store};
@@ -231,7 +232,7 @@ async fn fetch(db: impl PgExecutor<'_>, mut sql: QueryBuilder<Postgres>) -> Resu
 
 pub async fn page(
     store: &Store,
-    organisation: OrganisationId,
+    Audience { organisation, sees_costs, .. }: Audience,
     query: &FindingQuery,
 ) -> Result<FindingList> {
     const TOTALS: &str = "count(*), count(*) FILTER (WHERE gravity = 2) AS critical_count,
@@ -239,14 +240,19 @@ pub async fn page(
         coalesce(bool_or(description @> '{\"saving_estimated\": true}'), false) AS saving_estimated";
     let now = store.clock.now();
     let mut rows = query.select(ROW, organisation, now);
-    rows.push(" ORDER BY resolved_at DESC, monthly_saving DESC NULLS LAST, gravity DESC, id DESC");
+    let by_saving = if sees_costs { "monthly_saving DESC NULLS LAST," } else { "" };
+    rows.push(" ORDER BY resolved_at DESC, ").push(by_saving).push(" gravity DESC, id DESC");
     rows.push(" LIMIT ")
         .push_bind(query.limit as i64)
         .push(" OFFSET ")
         .push_bind(query.skip as i64);
-    let findings = fetch(&store.pool, rows).await?;
+    let mut findings = fetch(&store.pool, rows).await?;
     let mut totals = query.select(TOTALS, organisation, now);
-    let totals: Totals = totals.build_query_as().fetch_one(&store.pool).await?;
+    let mut totals: Totals = totals.build_query_as().fetch_one(&store.pool).await?;
+    if !sees_costs {
+        findings.iter_mut().for_each(Finding::hide_saving);
+        (totals.monthly_saving, totals.saving_estimated) = (None, false);
+    }
     let next = Some(query.skip + query.limit).filter(|&next| (next as i64) < totals.count);
     Ok(FindingList { findings, totals, next: next.map(|next| next.to_string()) })
 }
@@ -262,9 +268,27 @@ pub async fn by_ids(
     fetch(db, sql).await
 }
 
-pub async fn get(store: &Store, organisation: OrganisationId, id: i64) -> Result<Finding> {
+pub async fn get(store: &Store, audience: Audience, id: i64) -> Result<Finding> {
     let missing = || Error::NotFound(format!("id: there is no finding {id}; list them to find it"));
-    by_ids(&store.pool, organisation, &[id], store.clock.now()).await?.pop().ok_or_else(missing)
+    let mut found = by_ids(&store.pool, audience.organisation, &[id], store.clock.now()).await?;
+    found.iter_mut().filter(|_| !audience.sees_costs).for_each(Finding::hide_saving);
+    found.pop().ok_or_else(missing)
+}
+
+/// Every rule, with the number of its open findings and their saving.
+pub async fn open_by_rule(
+    store: &Store,
+    audience: Audience,
+) -> Result<Vec<(&'static Rule, i64, Option<f64>)>> {
+    let mut sql =
+        select("rule, count(*), sum(monthly_saving)", audience.organisation, store.clock.now());
+    sql.push(" AND resolved_at IS NULL AND state = 'open' GROUP BY rule");
+    let rows: Vec<(String, i64, Option<f64>)> = sql.build_query_as().fetch_all(&store.pool).await?;
+    let of_rule = |&rule: &&'static Rule| match rows.iter().find(|row| row.0 == rule.name) {
+        Some(&(_, count, saving)) => (rule, count, saving.filter(|_| audience.sees_costs)),
+        None => (rule, 0, None),
+    };
+    Ok(rules::ALL.iter().map(of_rule).collect())
 }
 
 /// Of the snoozed and the muted.
@@ -291,7 +315,7 @@ pub async fn briefs(
     let rows: Vec<(i64, String, Vec<String>)> = sql.build_query_as().fetch_all(&store.pool).await?;
     let (wanted, mut briefs) = (BTreeSet::from_iter(entries), BTreeMap::new());
     for (id, rule, reach) in rows {
-        let &super::Rule { title, severity, .. } = rules::find(&rule)?;
+        let &Rule { title, severity, .. } = rules::find(&rule)?;
         for entry in reach.into_iter().filter(|entry| wanted.contains(entry)) {
             briefs.entry(entry).or_insert(Brief { count: 0, id, title, severity }).count += 1;
         }
@@ -301,7 +325,7 @@ pub async fn briefs(
 
 pub async fn change(
     store: &Store,
-    organisation: OrganisationId,
+    by: &Access,
     id: i64,
     FindingChange { acknowledged, snooze_seconds }: FindingChange,
 ) -> Result<Finding> {
@@ -310,7 +334,13 @@ pub async fn change(
         seconds <= Some(LONGEST_SNOOZE),
         "snooze_seconds: is over 90 days; use at most {LONGEST_SNOOZE}, or a mute"
     );
-    if get(store, organisation, id).await?.state == Standing::Resolved {
+    let finding = get(store, by.audience(), id).await?;
+    if !by.is_admin() && (seconds.is_some() || !finding.is_for(by)) {
+        return Err(Error::Forbidden(
+            "a team can only acknowledge its own findings; ask an admin for anything else".into(),
+        ));
+    }
+    if finding.state == Standing::Resolved {
         return Err(Error::Conflict(format!(
             "id: finding {id} is resolved, so there is nothing to change"
         )));
@@ -322,12 +352,14 @@ pub async fn change(
     );
     let until = seconds.map(|seconds| now + TimeDelta::seconds(seconds));
     query
-        .bind(organisation)
+        .bind(by.organisation)
         .bind(id)
         .bind(now)
         .bind(acknowledged)
         .bind(until)
         .execute(&store.pool)
         .await?;
-    get(store, organisation, id).await
+    let detail = json!({"id": id, "rule": finding.rule, "acknowledged": acknowledged, "snoozed_until": until});
+    audit::record(&store.pool, by, "finding.change", &detail).await;
+    get(store, by.audience(), id).await
 }

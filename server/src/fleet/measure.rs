@@ -176,6 +176,10 @@ impl Measure {
         self.describe(|spec| spec.meaning, |spec| spec.meaning)
     }
 
+    pub fn is_money(self) -> bool {
+        self.unit() == crate::cost::CURRENCY
+    }
+
     pub fn is_of_holders(self) -> bool {
         self.needs().iter().any(|metric| metric.spec().scope == Scope::Holder)
     }

@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use super::destinations::{self, Destination, DestinationKind};
 use super::notice::{Notice, trimmed};
 use super::outbox::{self, Purpose};
-use crate::accounts::OrganisationId;
+use crate::accounts::{OrganisationId, organisations};
 use crate::error::Result;
 use crate::findings::{Finding, Record, list, rules};
 use crate::policies::actions;
@@ -80,7 +80,13 @@ pub async fn announce(
         let ids = news.opened.iter().chain(&news.resolved).map(|own| own.0);
         let ids =
             ids.chain(acts.iter().map(|own| own.0.finding)).chain(news.standing.iter().copied());
-        let views = views(&mut db, organisation, ids.collect(), now).await?;
+        let mut views = views(&mut db, organisation, ids.collect(), now).await?;
+        // An admin chose every other destination's readers.
+        if destination.settings.kind == DestinationKind::Owner
+            && organisations::get(&mut *db, organisation).await?.hides_costs
+        {
+            views.values_mut().for_each(Finding::hide_saving);
+        }
 
         let mut notices = BTreeMap::<String, Vec<Notice>>::new();
         let mut add = |(id, recipient): &(i64, String), notice: &dyn Fn(Finding) -> Notice| {

@@ -10,8 +10,8 @@ use sqlx::{Postgres, Transaction};
 use super::actions::{self, Action, ActionKind, Hardware, Step, Target};
 use super::settings::{self, Mode};
 use super::{bad_gpus, idle};
-use crate::accounts::{OrganisationId, secret};
-use crate::allocations::{NewCordon, Scheduler, Scope, State};
+use crate::accounts::{OrganisationId, Teams, secret};
+use crate::allocations::{NewCordon, Scheduler, State};
 use crate::database::{BEGIN_LEASE, Lock};
 use crate::error::{Error, Result};
 use crate::findings::{Record, Roster};
@@ -230,7 +230,7 @@ pub async fn undo(
         }
         (Target::Allocation { allocation }, ActionKind::Reclaim) => {
             let request = scheduler
-                .get(organisation, &Scope::All, allocation, (None, Duration::ZERO))
+                .get(organisation, &Teams::All, allocation, (None, Duration::ZERO))
                 .await?
                 .request;
             let again =

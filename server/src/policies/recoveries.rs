@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::accounts::OrganisationId;
+use crate::accounts::{Audience, OrganisationId};
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::findings::{Record, Resolution, rules};
@@ -86,8 +86,10 @@ async fn measure(store: &Store, organisation: OrganisationId) -> Result<()> {
     for (finding, uuids, from, to) in due {
         let mut filter = Filter::default();
         filter.devices = uuids;
-        let (fleet, question) =
-            (Fleet::open(store, organisation).await?, Question::new(&filter, Grouping::Whole, &[]));
+        let (fleet, question) = (
+            Fleet::open(store, organisation.in_background()).await?,
+            Question::new(&filter, Grouping::Whole, &[]),
+        );
         let figures = fleet.answer(Window { from, to }, question).await?.figures();
         let query = sqlx::query(
             "UPDATE recoveries SET measured_at = $2, gpu_hours = $3, cost = $4, estimated = $5 WHERE finding_id = $1",
@@ -99,15 +101,20 @@ async fn measure(store: &Store, organisation: OrganisationId) -> Result<()> {
     Ok(())
 }
 
-pub async fn summary(store: &Store, organisation: OrganisationId) -> Result<Recovered> {
+pub async fn summary(store: &Store, audience: Audience) -> Result<Recovered> {
     let from = store.clock.unix() - SHOWN_SECONDS;
     let sum = |by_policy: bool| {
         let query = sqlx::query_as(
-            "SELECT count(*), coalesce(sum(gpu_hours), 0) AS gpu_hours, coalesce(bool_or(estimated), false) AS estimated,
-                    CASE WHEN sum(gpu_hours) > 0 THEN sum(cost) FILTER (WHERE gpu_hours > 0) ELSE 0 END AS cost
+            "SELECT count(*), coalesce(sum(gpu_hours), 0) AS gpu_hours, $4 AND coalesce(bool_or(estimated), false) AS estimated,
+                    CASE WHEN NOT $4 THEN NULL WHEN sum(gpu_hours) > 0 THEN sum(cost) FILTER (WHERE gpu_hours > 0) ELSE 0 END AS cost
              FROM recoveries WHERE organisation_id = $1 AND until > $2 AND by_policy = $3",
         );
-        query.bind(organisation).bind(from + DAY).bind(by_policy).fetch_one(&store.pool)
+        query
+            .bind(audience.organisation)
+            .bind(from + DAY)
+            .bind(by_policy)
+            .bind(audience.sees_costs)
+            .fetch_one(&store.pool)
     };
     Ok(Recovered {
         from: from_unix(from),

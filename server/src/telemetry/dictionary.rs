@@ -1,7 +1,7 @@
 //! Small numbers for hosts, devices, tag sets and workloads, so that samples and rollups need not
 //! repeat them. An id never changes its meaning, which makes both directions safe to cache.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,7 +14,8 @@ use sqlx::PgPool;
 use sqlx::types::Json;
 
 use super::Level;
-use crate::accounts::OrganisationId;
+use crate::accounts::{OrganisationId, limits};
+use crate::clock::Clock;
 use crate::error::Result;
 
 /// A rebuild reads a whole block: larger blocks make late data dearer, and smaller ones queries.
@@ -69,8 +70,17 @@ pub struct DeviceEntry {
     pub tags: Arc<Tags>,
 }
 
+struct Lookup<'e, T> {
+    /// Of every entry, in order.
+    digests: Vec<Digest>,
+    ids: HashMap<Digest, i64>,
+    /// Sorted, so that two batches lock rows in the same order.
+    new: BTreeMap<Digest, Json<&'e T>>,
+}
+
 pub struct Dictionary {
     pool: PgPool,
+    clock: Clock,
     hosts: Cache<String, HostPlace>,
     ids: Cache<Digest, i64>,
     tag_sets: Cache<i64, Arc<Tags>>,
@@ -78,24 +88,26 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    pub(super) fn new(pool: PgPool) -> Self {
+    pub(super) fn new(pool: PgPool, clock: Clock) -> Self {
         let (hosts, ids) = (Cache::new(), Cache::new());
-        Self { pool, hosts, ids, tag_sets: Cache::new(), devices: Cache::new() }
+        Self { pool, clock, hosts, ids, tag_sets: Cache::new(), devices: Cache::new() }
     }
 
     pub async fn host_place(&self, organisation: OrganisationId, key: &str) -> Result<HostPlace> {
         if let Some(place) = self.hosts.get(organisation, key.to_owned()) {
             return Ok(place);
         }
+        limits::admit_host(&self.pool, organisation, key, self.clock.unix()).await?;
         let place = sqlx::query_as(
-            "INSERT INTO hosts (organisation_id, key, block)
-             SELECT $1, $2, count(*) / $3 FROM hosts WHERE organisation_id = $1
+            "INSERT INTO hosts (organisation_id, key, block, received_at)
+             SELECT $1, $2, count(*) / $3, $4 FROM hosts WHERE organisation_id = $1
              ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
              RETURNING id, block",
         )
         .bind(organisation)
         .bind(key)
         .bind(HOSTS_PER_BLOCK)
+        .bind(self.clock.unix())
         .fetch_one(&self.pool)
         .await?;
         self.hosts.insert(organisation, key.to_owned(), place);
@@ -116,7 +128,20 @@ impl Dictionary {
             SELECT $1, digest, entry FROM unnest($2::bytea[], $3::jsonb[]) AS new (digest, entry)
             ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
             RETURNING digest, id";
-        self.intern(organisation, "tag_sets", UPSERT, sets, |&set| set).await
+        let lookup = self.look_up(organisation, "tag_sets", sets, |&set| set)?;
+        let tags = BTreeSet::from_iter(
+            lookup.new.values().flat_map(|set| set.iter()).map(|(key, value)| (&**key, &**value)),
+        );
+        if !tags.is_empty() {
+            limits::admit_tags(
+                &self.pool,
+                organisation,
+                tags.into_iter().unzip(),
+                self.clock.unix(),
+            )
+            .await?;
+        }
+        self.intern(organisation, UPSERT, lookup).await
     }
 
     pub async fn device_ids(
@@ -132,7 +157,12 @@ impl Dictionary {
                  jsonb_populate_record(NULL::devices, entry)
             ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
             RETURNING digest, id";
-        self.intern(organisation, "devices", UPSERT, devices, |device| device).await
+        self.intern(
+            organisation,
+            UPSERT,
+            self.look_up(organisation, "devices", devices, |device| device)?,
+        )
+        .await
     }
 
     /// The keys must be distinct. A workload keeps its id when its description changes.
@@ -169,32 +199,44 @@ impl Dictionary {
             last_time: rough(workload.last_time),
             ..*workload
         };
-        self.intern(organisation, "workloads", UPSERT, workloads, identity).await
+        self.intern(
+            organisation,
+            UPSERT,
+            self.look_up(organisation, "workloads", workloads, identity)?,
+        )
+        .await
     }
 
-    /// An entry is written unless one with the same `identity` was.
-    async fn intern<'e, T: Serialize + Sync, I: Serialize>(
+    /// An entry is new unless one with the same `identity` was written.
+    fn look_up<'e, T, I: Serialize>(
         &self,
         organisation: OrganisationId,
         table: &str,
-        upsert: &'static str,
         entries: &'e [T],
         identity: impl Fn(&'e T) -> I,
-    ) -> Result<Vec<i64>> {
-        let mut digests = Vec::with_capacity(entries.len());
-        let mut ids = HashMap::default();
-        // Sorted, so that two batches lock rows in the same order.
-        let mut new = BTreeMap::new();
+    ) -> Result<Lookup<'e, T>> {
+        let mut lookup =
+            Lookup { digests: Vec::new(), ids: HashMap::default(), new: BTreeMap::new() };
         for entry in entries {
             let bytes =
                 postcard::to_stdvec(&(table, identity(entry))).map_err(anyhow::Error::from)?;
             let key: Digest = *digest(&SHA256, &bytes).as_ref().first_chunk().context("digest")?;
             match self.ids.get(organisation, key) {
-                Some(id) => _ = ids.insert(key, id),
-                None => _ = new.insert(key, Json(entry)),
+                Some(id) => _ = lookup.ids.insert(key, id),
+                None => _ = lookup.new.insert(key, Json(entry)),
             }
-            digests.push(key);
+            lookup.digests.push(key);
         }
+        Ok(lookup)
+    }
+
+    /// Writes the new entries, and returns every entry's id.
+    async fn intern<T: Serialize + Sync>(
+        &self,
+        organisation: OrganisationId,
+        upsert: &'static str,
+        Lookup { digests, mut ids, new }: Lookup<'_, T>,
+    ) -> Result<Vec<i64>> {
         if !new.is_empty() {
             let (keys, entries): (Vec<Digest>, Vec<Json<&T>>) = new.into_iter().unzip();
             let query = sqlx::query_as(upsert).bind(organisation).bind(keys).bind(entries);
@@ -202,8 +244,7 @@ impl Dictionary {
             rows.iter().for_each(|&(key, id)| self.ids.insert(organisation, key, id));
             ids.extend(rows);
         }
-        let id = |key| Ok(*ids.get(key).with_context(|| format!("{table} returned no id"))?);
-        digests.iter().map(id).collect()
+        digests.iter().map(|key| Ok(*ids.get(key).context("an entry got no id")?)).collect()
     }
 
     /// Ids commit out of order across replicas, so unknown ones are fetched one by one and never

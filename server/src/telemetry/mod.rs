@@ -46,7 +46,7 @@ pub struct Store {
 impl Store {
     /// Makes the partitions that today's samples need.
     pub async fn open(pool: PgPool, clock: Clock, retention: Retention) -> Result<Self> {
-        let dictionary = Dictionary::new(pool.clone());
+        let dictionary = Dictionary::new(pool.clone(), clock.clone());
         let store = Self { pool, clock, retention, dictionary, log_dropped_before: 0.into() };
         retention::create_partitions(&store).await?;
         Ok(store)

@@ -2,15 +2,16 @@
 
 use askama::Template;
 use axum::extract::State;
-use axum::http::header::HOST;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 
 use super::page::{PageResult, render};
+use super::session::Admin;
+use crate::accounts::Permission;
 use crate::accounts::sign_ins::Viewer;
-use crate::accounts::tokens::{self, Kind, NewToken};
+use crate::accounts::tokens::{self, NewToken};
 use crate::app::{App, Site};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::telemetry::hosts::{self, Which};
 
 pub const PATH: &str = "/hosts/add";
@@ -35,15 +36,16 @@ pub async fn show(State(app): State<App>, viewer: Viewer, headers: HeaderMap) ->
 
 pub async fn create_token(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     headers: HeaderMap,
 ) -> PageResult {
-    if viewer.simulated {
-        return Err(Error::Forbidden("the simulated fleet takes no real hosts".into()).into());
-    }
-    let new = NewToken { name: "Made on Add a host".into(), kind: Kind::Agent, team: None };
-    let issued =
-        tokens::create(&app.store.pool, viewer.organisation, new, app.store.clock.now()).await?;
+    viewer.home.check_real()?;
+    let new = NewToken {
+        name: "Made on Add a host".into(),
+        scopes: vec![Permission::Enrol],
+        ..NewToken::default()
+    };
+    let issued = tokens::create(&app.store.pool, &viewer, None, new, app.store.clock.now()).await?;
     page(&app, viewer, &headers, Some(&issued.secret)).await
 }
 
@@ -54,9 +56,8 @@ pub async fn await_first(State(app): State<App>, viewer: Viewer) -> PageResult {
 }
 
 async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, token: Option<&str>) -> PageResult {
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or("SERVER");
     render(&AddHostPage {
-        command: command(&app.site, host, token.unwrap_or("TOKEN")),
+        command: command(&app.site, headers, token.unwrap_or("TOKEN")),
         has_token: token.is_some(),
         fleet_is_empty: fleet_is_empty(app, &viewer).await?,
         local_only: app.site.local_only,
@@ -64,10 +65,10 @@ async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, token: Option<&str
     })
 }
 
-fn command(site: &Site, host: &str, token: &str) -> String {
+fn command(site: &Site, request: &HeaderMap, token: &str) -> String {
     let mut lines = vec![
         format!("GPUHERD_TOKEN={token} gpuherd-agent run"),
-        format!("--server {}", shell_word(&site.url(host))),
+        format!("--server {}", shell_word(&site.url(request))),
     ];
     lines.extend(site.ca_fingerprint.as_ref().map(|hash| format!("--ca-fingerprint {hash}")));
     lines.push("--tag cluster=main".into());

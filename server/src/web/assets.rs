@@ -21,8 +21,9 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &[u8]); 12] = [
+const FILES: [(&str, &str, &[u8]); 13] = [
     asset!("base.css", CSS),
+    asset!("docs.css", CSS),
     asset!("figures.css", CSS),
     asset!("findings.css", CSS),
     asset!("fleet.css", CSS),

@@ -29,6 +29,18 @@ impl Cell {
         Self::new(measure, figures.value(measure))
     }
 
+    /// An amount of money, or the GPU-hours behind it where there is none.
+    pub fn or_hours(figures: &Figures, measure: Measure, gpu_hours: f64) -> Self {
+        let cell = Self::of(figures, measure);
+        let in_hours = || Self {
+            text: format::quantity("h", gpu_hours),
+            class: "",
+            note: Some("GPU-hours."),
+            bar: None,
+        };
+        if figures.value(measure).is_some() { cell } else { in_hours() }
+    }
+
     /// One of the amounts in `figures.cost`, with its hours.
     pub fn money(amount: Option<f64>, gpu_hours: f64, figures: &Figures) -> Self {
         let value = amount.map(|number| Value {
@@ -42,7 +54,7 @@ impl Cell {
     pub fn new(measure: Measure, value: Option<Value>) -> Self {
         let [absent, partial, estimate] = match measure.unit() {
             "USD" => [
-                "There is no price for this model. Set one in Settings.",
+                "There is no price for this model, or only admins see costs. Both are in Settings.",
                 "Leaves out hours that have no price.",
                 "At a built-in price, which is an estimate.",
             ],

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use gpuherd_protocol::Tags;
 use serde::Deserialize;
 
+use super::link::Link;
 use crate::error::{Error, Result};
 
 const UNITS: [(&str, u32); 4] = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)];
@@ -53,6 +54,19 @@ impl Fields {
         self.get(name)
             .parse()
             .map_err(|_| Error::Invalid(format!("{name}: is not a whole number such as 2")))
+    }
+
+    /// Of the row that a button is in.
+    pub fn id(&self) -> Result<i64> {
+        self.get("id").parse().map_err(|_| Error::Malformed("id: is not a number".into()))
+    }
+
+    /// To `path`, with those of the named fields that are filled in.
+    pub fn link(&self, path: &str, names: &[&str]) -> Link {
+        names
+            .iter()
+            .filter(|name| !self.get(name).is_empty())
+            .fold(Link::to(path), |link, name| link.and(name, self.get(name)))
     }
 
     pub fn seconds(&self, name: &str) -> Result<u32> {

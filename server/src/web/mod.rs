@@ -1,6 +1,7 @@
 //! The HTML edge. A page is a struct with a template, filled by the same functions as the API.
 
 mod add_host;
+mod api_docs;
 mod assets;
 mod cell;
 mod chart;
@@ -20,7 +21,7 @@ mod settings;
 mod workloads;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -31,8 +32,6 @@ use self::page::PageError;
 use crate::app::App;
 use crate::error::Error;
 use crate::{format, gate};
-
-const FORM_BYTES: usize = 32 << 10;
 
 pub fn router() -> Router<App> {
     Router::new()
@@ -52,13 +51,10 @@ pub fn router() -> Router<App> {
         .merge(recommendations::router())
         .merge(scheduler::router())
         .merge(settings::router())
-        .route(session::SIGN_IN_PATH, get(entry::show_sign_in).post(entry::sign_in))
-        .route("/sign-out", post(entry::sign_out))
-        .route("/setup", get(entry::show_setup).post(entry::complete_setup))
-        .route("/demo", get(entry::enter_demo))
+        .merge(entry::router())
+        .route("/api/docs", get(api_docs::show))
         .route("/static/{name}", get(assets::serve))
         .fallback(|| async { page::not_found() })
-        .layer(DefaultBodyLimit::max(FORM_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(refuse_cross_site))
         .layer(from_fn(deadline))
         .layer(CatchPanicLayer::custom(|_| {

@@ -39,6 +39,9 @@ const MEASURES: [Derived; 6] = [
     Derived::IdleDevices,
 ];
 
+/// On the graph of those who may not see costs.
+const IN_USE: [Derived; 3] = [Derived::TotalDevices, Derived::ActiveDevices, Derived::IdleDevices];
+
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct OverviewPage {
@@ -94,12 +97,16 @@ pub async fn show(
     }
     let (store, organisation) = (&app.store, viewer.organisation);
     let frame = Frame::read(store, "/", query.as_deref())?;
-    let fleet = Fleet::open(store, organisation).await?;
+    let fleet = Fleet::open(store, viewer.audience()).await?;
     let measures = MEASURES.map(Measure::from);
     let questions =
         [Grouping::tag(TEAM), Grouping::Host].map(|by| Question::new(&frame.filter, by, &measures));
     let answers = fleet.answers(frame.window, questions.into()).await?;
-    let trend = fleet.trend(frame.window, &frame.filter, &measures[..3]).await?;
+    let (lines, labels) = match viewer.sees_costs() {
+        true => ([measures[0], measures[1], measures[2]], ["Spend", "Waste", "Idle cost"]),
+        false => (IN_USE.map(Measure::from), ["Total", "Active", "Idle"]),
+    };
+    let trend = fleet.trend(frame.window, &frame.filter, &lines).await?;
 
     let rows = frame.link.at(FLEET).with("by", "host").with("sort", measures[1].name());
     let most = Page::largest(Derived::HeadlineWaste, ROWS);
@@ -122,17 +129,15 @@ pub async fn show(
         hosts::list(store, organisation, Which::Troubled, 0, TROUBLED_HOSTS_SHOWN + 1).await?;
     let more_troubled = troubled.len() > TROUBLED_HOSTS_SHOWN;
     troubled.truncate(TROUBLED_HOSTS_SHOWN);
-    let (funnel, charts) = (
-        fleet.funnel(&answers[0]).await?,
-        Chart::joined("trend", trend, &["Spend", "Waste", "Idle cost"]),
-    );
+    let (funnel, charts) =
+        (fleet.funnel(&answers[0]).await?, Chart::joined("trend", trend, &labels));
     // Demand is kept by pool, and most filters are about something else.
     let gauges = match frame.chips().is_empty() {
         true => gauges(&demand::over(&store.pool, organisation, frame.window, [None; 2]).await?),
         false => Vec::new(),
     };
     let recovered = match frame.chips().is_empty() {
-        true => Some(recoveries::summary(store, organisation).await?),
+        true => Some(recoveries::summary(store, viewer.audience()).await?),
         false => None,
     };
     render(&OverviewPage {
@@ -173,7 +178,11 @@ fn ranking(
             label,
             detail: String::new(),
             link,
-            cell: Cell::of(figures, measure),
+            cell: Cell::or_hours(
+                figures,
+                measure,
+                figures.gpu_hours.idle + figures.gpu_hours.unallocated,
+            ),
             pieces: funnel::pieces(figures),
         }
     };
@@ -192,7 +201,7 @@ async fn idlest_workloads(fleet: &Fleet<'_>, frame: &Frame) -> Result<Ranking, E
     let rows = found.into_iter().filter(|row| row.figures.gpu_hours.idle > 0.0).map(|row| Ranked {
         detail: workloads::owner(&row).unwrap_or_default(),
         link: workloads::link(&row),
-        cell: Cell::of(&row.figures, measure),
+        cell: Cell::or_hours(&row.figures, measure, row.figures.gpu_hours.idle),
         pieces: funnel::pieces(&row.figures),
         label: row.workload.name,
     });
@@ -201,7 +210,12 @@ async fn idlest_workloads(fleet: &Fleet<'_>, frame: &Frame) -> Result<Ranking, E
 }
 
 impl OverviewPage {
-    fn headlines(&self) -> [Headline; 5] {
+    fn headlines(&self) -> Vec<Headline> {
+        let in_money = if self.viewer.sees_costs() { 0 } else { 3 };
+        self.all_headlines().into_iter().skip(in_money).collect()
+    }
+
+    fn all_headlines(&self) -> [Headline; 5] {
         let figures = &self.funnel.figures;
         let number = |derived: Derived| figures.value(derived).map_or(0.0, |value| value.number);
         let headline = |label, derived: Derived, detail: String| {

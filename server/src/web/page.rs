@@ -1,7 +1,6 @@
 //! What all pages share: rendering, forms and errors.
 
 use askama::Template;
-use axum::Form;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
@@ -11,6 +10,9 @@ use serde::de::DeserializeOwned;
 use super::format;
 use crate::app::App;
 use crate::error::Error;
+use crate::upload::Upload;
+
+const FORM_BYTES: usize = 32 << 10;
 
 pub type PageResult = Result<Response, PageError>;
 
@@ -32,6 +34,10 @@ pub fn render_refusal<T: Template>(error: Error, form: impl FnOnce(String) -> T)
     match error {
         Error::Invalid(_) | Error::Conflict(_) | Error::Unauthenticated(_) => {
             Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&form(sentence(&error)))?).into_response())
+        }
+        Error::Limited { .. } => {
+            Ok((error.status(), error.retry_after(), render(&form(sentence(&error)))?)
+                .into_response())
         }
         other => Err(other.into()),
     }
@@ -58,12 +64,15 @@ impl IntoResponse for PageError {
         let title = match status {
             StatusCode::NOT_FOUND => "Not found",
             StatusCode::FORBIDDEN => "Not allowed",
-            StatusCode::SERVICE_UNAVAILABLE => "Not available right now",
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                "Not available right now"
+            }
             _ if status.is_client_error() => "That did not work",
             _ => "Something broke",
         };
         let page = ErrorPage { title, message: sentence(&self.0) };
-        (status, Html(page.render().unwrap_or_else(|_| title.to_owned()))).into_response()
+        (status, self.0.retry_after(), Html(page.render().unwrap_or_else(|_| title.to_owned())))
+            .into_response()
     }
 }
 
@@ -73,9 +82,18 @@ pub struct Submitted<T>(pub T);
 impl<T: DeserializeOwned> FromRequest<App> for Submitted<T> {
     type Rejection = PageError;
 
-    async fn from_request(request: Request, app: &App) -> Result<Self, PageError> {
-        let form = Form::from_request(request, app).await;
-        Ok(Self(form.map_err(|why| Error::Malformed(why.body_text()))?.0))
+    async fn from_request(request: Request, _: &App) -> Result<Self, PageError> {
+        let (head, body) = request.into_parts();
+        let form = match head.method.is_safe() {
+            true => serde_urlencoded::from_str(head.uri.query().unwrap_or_default()),
+            false => {
+                let sender = head.extensions.get().copied();
+                serde_urlencoded::from_bytes(
+                    Upload::new(body).receive(sender, FORM_BYTES).await?.as_ref(),
+                )
+            }
+        };
+        Ok(Self(form.map_err(|why| Error::Malformed(format!("the form cannot be read: {why}")))?))
     }
 }
 

@@ -102,7 +102,7 @@ pub fn kind(row: &WorkloadRow) -> &str {
 pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
     let mut frame = Frame::read(&app.store, WORKLOADS, query.as_deref())?;
     let query = frame.parameters.workload_query(ROWS)?;
-    let fleet = Fleet::open(&app.store, viewer.organisation).await?;
+    let fleet = Fleet::open(&app.store, viewer.audience()).await?;
     let table = fleet.workloads(frame.is_chosen().then_some(frame.window), &query).await?;
     let used = Window { from: table.from.timestamp(), to: table.to.timestamp() };
     frame.custom |= used.from < frame.window.from;
@@ -119,7 +119,7 @@ pub async fn show(
     let number: i64 = number.parse().map_err(|_| page::not_found())?;
     let mut frame = Frame::read(&app.store, &format!("{WORKLOADS}/{number}"), query.as_deref())?;
     let graph = frame.parameters.measure("graph")?.unwrap_or(SM);
-    let fleet = Fleet::open(&app.store, viewer.organisation).await?;
+    let fleet = Fleet::open(&app.store, viewer.audience()).await?;
     let (row, life) = fleet.workload(number).await?;
     if !frame.is_chosen() {
         frame.window = life;

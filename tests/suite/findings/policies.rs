@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use gpuherd::accounts::Teams;
 use gpuherd::allocations::executor::Executor;
-use gpuherd::allocations::{Cordon, Scope, State, parse_request};
+use gpuherd::allocations::{Cordon, State, parse_request};
 
 use gpuherd::policies::actions::{self, Action, ActionKind, ActionKind::*, ActionQuery};
 use gpuherd::policies::{self, recoveries};
@@ -80,7 +81,7 @@ impl Ward {
 
     async fn allocation(&self, id: u64) -> Allocation {
         self.scheduler
-            .get(self.lab.organisation, &Scope::All, id, (None, Duration::ZERO))
+            .get(self.lab.organisation, &Teams::All, id, (None, Duration::ZERO))
             .await
             .unwrap()
     }
@@ -216,7 +217,7 @@ fn idle_work_is_warned_then_reclaimed_elastic_first_and_what_follows_is_measured
         assert_eq!(ward.allocation(2).await.reason.code, "idle");
         let freed = ward.allocation(2).await.placement[0].devices[0].clone();
         ward.scheduler
-            .act(ward.lab.organisation, &Scope::All, 2, |state, id| state.confirm(id, None))
+            .act(ward.lab.organisation, &Teams::All, 2, |state, id| state.confirm(id, None))
             .await
             .unwrap();
 

@@ -56,7 +56,11 @@ impl Column {
         let names = preferences::get(&app.store.pool, viewer, PREFERENCE).await?;
         let chosen =
             Vec::from_iter(Self::all().filter(|c| names.iter().any(|name| name == c.name())));
-        Ok(if chosen.is_empty() { DEFAULT.into() } else { chosen })
+        let mut columns = if chosen.is_empty() { DEFAULT.into() } else { chosen };
+        columns.retain(|column| {
+            viewer.sees_costs() || !column.measure().is_some_and(Measure::is_money)
+        });
+        Ok(columns)
     }
 
     pub fn measure(self) -> Option<Measure> {

@@ -126,7 +126,7 @@ pub async fn show(
         return Ok(Redirect::to(&link.to_string()).into_response());
     }
     let settings = Settings::read(&app, &viewer, &frame).await?;
-    let fleet = Fleet::open(store, organisation).await?;
+    let fleet = Fleet::open(store, viewer.audience()).await?;
     let panel = panel::build(&app, &viewer, &fleet, &frame).await?;
     if headers.get("hx-target").is_some_and(|target| target == "#panel") {
         return render(&panel);
@@ -183,7 +183,7 @@ pub async fn export(
     let question =
         Question::new(&frame.filter, settings.grouping.clone(), &settings.table_measures());
     let answer =
-        Fleet::open(&app.store, viewer.organisation).await?.answer(frame.window, question).await?;
+        Fleet::open(&app.store, viewer.audience()).await?.answer(frame.window, question).await?;
     Ok(download::csv(answer.csv(settings.order)?))
 }
 
@@ -271,7 +271,8 @@ impl FleetPage {
             current: measure == self.settings.graph,
             ..Tile::of(&self.funnel.figures, measure)
         };
-        self.settings.view.measures.iter().map(tile).collect()
+        let shown = |measure: &&Measure| self.viewer.sees_costs() || !measure.is_money();
+        self.settings.view.measures.iter().filter(shown).map(tile).collect()
     }
 
     fn export_link(&self) -> Link {

@@ -94,7 +94,7 @@ pub struct Panel {
 struct Heading {
     kind: String,
     title: String,
-    simulated: bool,
+    viewer: Viewer,
     here: Link,
     /// The table of its hosts or devices.
     rows: Link,
@@ -293,7 +293,7 @@ impl Builder<'_> {
         Some(Heading {
             kind,
             title,
-            simulated: self.viewer.simulated,
+            viewer: self.viewer.clone(),
             here: self.frame.here.clone(),
             rows: self.subject.rows_link(&self.frame.link),
             edges: self.frame.edges(),

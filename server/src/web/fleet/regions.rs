@@ -72,7 +72,7 @@ pub async fn facets(
     RawQuery(query): RawQuery,
 ) -> PageResult {
     let frame = Frame::read(&app.store, FACETS_PATH, query.as_deref())?;
-    let fleet = Fleet::open(&app.store, viewer.organisation).await?;
+    let fleet = Fleet::open(&app.store, viewer.audience()).await?;
     render(&Facets { facets: fleet.facets(frame.window, &frame.filter).await? })
 }
 
@@ -108,7 +108,7 @@ pub async fn suggestions(
 pub async fn map(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
     let frame = Frame::read(&app.store, MAP_PATH, query.as_deref())?;
     let measure = frame.parameters.measure("colour")?;
-    let fleet = Fleet::open(&app.store, viewer.organisation).await?;
+    let fleet = Fleet::open(&app.store, viewer.audience()).await?;
     let map = match fleet.map(frame.window, &frame.filter, measure).await {
         Err(error @ Error::Malformed(_)) => return render(&Refusal { text: sentence(&error) }),
         map => map?,

@@ -14,6 +14,7 @@ use crate::web::fields::{self, Fields};
 use crate::web::format;
 use crate::web::link::local_path;
 use crate::web::page::{PageResult, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/recommendations/actions";
 
@@ -50,11 +51,15 @@ pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
 
 pub async fn save_policy(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
-    let saved =
-        async { policies::change(&app.store.pool, viewer.organisation, change(&form)?).await };
+    let saved = async {
+        let policies =
+            policies::change(&app.store.pool, viewer.organisation, change(&form)?).await?;
+        app.audit(&viewer, "policies.change", &policies).await;
+        Ok(())
+    };
     let Err(error) = saved.await else { return Ok(Redirect::to(PATH).into_response()) };
     let page = page(&app, viewer, None).await?;
     render_refusal(error, |why| ActionsPage { form, refusal: Some(why), ..page })
@@ -80,10 +85,11 @@ fn change(form: &Fields) -> Result<Value> {
 
 pub async fn undo(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(UndoForm { id, back }): Submitted<UndoForm>,
 ) -> PageResult {
-    policies::undo(app.services(), viewer.organisation, id).await?;
+    let action = policies::undo(app.services(), viewer.organisation, id).await?;
+    app.audit(&viewer, "action.undo", &action).await;
     Ok(Redirect::to(local_path(back.as_deref().unwrap_or(PATH))).into_response())
 }
 

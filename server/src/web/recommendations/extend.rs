@@ -5,6 +5,7 @@ use askama::Template;
 use axum::extract::State;
 use serde::Deserialize;
 
+use crate::accounts::Access;
 use crate::app::App;
 use crate::error::Error;
 use crate::parameters::storable;
@@ -48,6 +49,14 @@ pub async fn submit(
         }
         None => None,
     };
+    if let Some(extension) = &extension {
+        app.audit(
+            &Access::outside(organisation, "a warning's link"),
+            "allocation.extend",
+            extension,
+        )
+        .await;
+    }
     let warning = actions::get(&app.store.pool, organisation, warning.id).await?;
     render(&ExtendPage { key, warning, extension })
 }

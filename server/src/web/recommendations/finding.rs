@@ -41,10 +41,10 @@ pub async fn show(
 ) -> PageResult {
     let (store, organisation, id) =
         (&app.store, viewer.organisation, id.parse().map_err(|_| page::not_found())?);
-    let finding = list::get(store, organisation, id).await?;
+    let finding = list::get(store, viewer.audience(), id).await?;
     let frame = Frame::read(store, &super::path(id), query.as_deref())?;
     let window = if frame.is_chosen() { frame.window } else { evidence::window(store, &finding)? };
-    let mut series = evidence::graphs(store, organisation, &finding, window).await?;
+    let mut series = evidence::graphs(store, viewer.audience(), &finding, window).await?;
     series
         .graphs
         .retain(|graph| graph.lines.iter().any(|line| line.values.iter().any(Option::is_some)));
@@ -67,13 +67,7 @@ pub async fn change(
     Submitted(ChangeForm { acknowledged, snooze_seconds }): Submitted<ChangeForm>,
 ) -> PageResult {
     let id: i64 = id.parse().map_err(|_| page::not_found())?;
-    list::change(
-        &app.store,
-        viewer.organisation,
-        id,
-        FindingChange { acknowledged, snooze_seconds },
-    )
-    .await?;
+    list::change(&app.store, &viewer, id, FindingChange { acknowledged, snooze_seconds }).await?;
     Ok(Redirect::to(&super::path(id)).into_response())
 }
 

@@ -80,7 +80,7 @@ impl Shortlist {
         let states = query.states.iter().filter(|_| query.states != [Standing::Open]);
         let all = states.fold(all, |link, state| link.and("state", state.name()));
         Ok(Self {
-            list: list::page(&app.store, viewer.organisation, query).await?,
+            list: list::page(&app.store, viewer.audience(), query).await?,
             all: query.kinds.iter().fold(all, |link, kind| link.and("kind", kind.name())),
         })
     }
@@ -91,14 +91,14 @@ async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery)
     let frame = Frame::read(store, RECOMMENDATIONS, query.as_deref())?;
     let query = frame.parameters.finding_query(ROWS)?;
     let (list, recovered, status, failing) = tokio::try_join!(
-        list::page(store, organisation, &query),
-        recoveries::summary(store, organisation),
+        list::page(store, viewer.audience(), &query),
+        recoveries::summary(store, viewer.audience()),
         advisor::status(store, organisation),
         outbox::failing(&store.pool, organisation)
     )?;
     let mut troubles =
         Vec::from_iter(rules::troubles(&status).map(|text| (text, rules::PATH.to_owned())));
-    troubles.extend(failing.into_iter().map(|(_, name, why)| {
+    troubles.extend(failing.into_iter().filter(|_| viewer.is_admin()).map(|(_, name, why)| {
         (format!("Messages to {name} are failing: {why}."), "/settings/notifications".into())
     }));
     let has_run = status.last_pass.finished_at.is_some();

@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use chrono::TimeDelta;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -11,6 +12,7 @@ use crate::findings::rules;
 use crate::web::fields::Fields;
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/recommendations/mutes";
 
@@ -42,7 +44,7 @@ pub async fn show(
 
 pub async fn create(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
     let created = async {
@@ -55,7 +57,9 @@ pub async fn create(
             reason: form.get("reason").into(),
             until,
         };
-        mutes::create(&app.store, viewer.organisation, new).await
+        let made = mutes::create(&app.store, viewer.organisation, new).await?;
+        app.audit(&viewer, "mute.create", &made).await;
+        Ok(())
     };
     let Err(error) = created.await else { return Ok(Redirect::to(PATH).into_response()) };
     let page = page(&app, viewer, form).await?;
@@ -64,10 +68,11 @@ pub async fn create(
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     mutes::delete(&app.store, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "mute.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }
 

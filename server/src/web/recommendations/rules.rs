@@ -1,6 +1,7 @@
 use askama::Template;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Redirect};
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::advisor::{self, RuleStatus};
@@ -12,6 +13,7 @@ use crate::findings::{Kind, Rule, rules};
 use crate::web::fields::{self, Fields};
 use crate::web::format;
 use crate::web::page::{self, PageResult, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/recommendations/rules";
 
@@ -66,7 +68,7 @@ pub async fn show(State(app): State<App>, viewer: Viewer, Path(name): Path<Strin
 
 pub async fn submit(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Path(name): Path<String>,
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
@@ -75,7 +77,9 @@ pub async fn submit(
         let tuning =
             if form.get("do") == "reset" { Tuning::default() } else { tuning(rule, &form)? };
         if form.get("do") != "preview" {
-            return tuning::set(&app.store.pool, organisation, rule, &tuning).await.map(|_| None);
+            tuning::set(&app.store.pool, organisation, rule, &tuning).await?;
+            app.audit(&viewer, "rule.tune", &json!({"rule": name, "tuning": tuning})).await;
+            return Ok(None);
         }
         let pools = app.advisor().pools(organisation).await?;
         preview::last_week(&app.store, organisation, &pools, rule, &tuning).await.map(Some)

@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::allocations::events::{self, Event, EventQuery};
-use crate::allocations::{self, Scope};
 use crate::app::App;
 use crate::policies::actions::{self, Action, ActionKind, ActionQuery};
 use crate::web::format;
@@ -24,7 +23,7 @@ struct AllocationPage {
 }
 
 #[derive(Deserialize)]
-pub struct ReleaseForm {
+pub struct AllocationForm {
     id: u64,
     back: Option<String>,
 }
@@ -35,7 +34,8 @@ pub fn path(id: impl std::fmt::Display) -> String {
 
 pub async fn show(State(app): State<App>, viewer: Viewer, Path(id): Path<String>) -> PageResult {
     let id: u64 = id.parse().map_err(|_| page::not_found())?;
-    let allocation = app.scheduler.act(viewer.organisation, &Scope::All, id, |_, _| Ok(())).await?;
+    let allocation =
+        app.scheduler.act(viewer.organisation, viewer.visible_teams(), id, |_, _| Ok(())).await?;
     let own =
         EventQuery { allocation: Some(id.cast_signed()), limit: 100, ..EventQuery::default() };
     let events = events::list(&app.store.pool, viewer.organisation, &own).await?;
@@ -48,10 +48,19 @@ pub async fn show(State(app): State<App>, viewer: Viewer, Path(id): Path<String>
 pub async fn release(
     State(app): State<App>,
     viewer: Viewer,
-    Submitted(ReleaseForm { id, back }): Submitted<ReleaseForm>,
+    Submitted(AllocationForm { id, back }): Submitted<AllocationForm>,
 ) -> PageResult {
-    app.scheduler.act(viewer.organisation, &Scope::All, id, allocations::State::release).await?;
+    app.release(&viewer, id).await?;
     Ok(Redirect::to(local_path(&back.unwrap_or_else(|| path(id)))).into_response())
+}
+
+pub async fn extend(
+    State(app): State<App>,
+    viewer: Viewer,
+    Submitted(AllocationForm { id, .. }): Submitted<AllocationForm>,
+) -> PageResult {
+    app.extend(&viewer, id).await?;
+    Ok(Redirect::to(&path(id)).into_response())
 }
 
 impl AllocationPage {

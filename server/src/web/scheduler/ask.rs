@@ -54,6 +54,7 @@ impl Default for AskForm {
 
 impl AskForm {
     fn request(&self, viewer: &Viewer) -> Result<Request> {
+        viewer.teams.allows(&self.team)?;
         let hours = whole("hours", &self.hours)?.unwrap_or(0);
         require!((1..=MOST_HOURS).contains(&hours), "hours: is {hours}; use 1 to {MOST_HOURS}");
         let (cluster, model) = from_key(&self.pool).map(|pool| (pool.cluster, pool.model)).unzip();
@@ -65,7 +66,12 @@ impl AskForm {
             time_limit_seconds: Some(hours * 3_600),
             lease_seconds: Some((hours + WAITING_HOURS) * 3_600),
             name: Some(self.name.trim().to_owned()).filter(|name| !name.is_empty()),
-            tags: viewer.email.iter().map(|email| ("user".to_owned(), email.clone())).collect(),
+            tags: viewer
+                .person
+                .user
+                .iter()
+                .map(|user| ("user".to_owned(), user.email.clone()))
+                .collect(),
             cluster,
             model,
             ..Request::default()
@@ -74,8 +80,9 @@ impl AskForm {
 }
 
 async fn page(app: &App, viewer: Viewer, form: AskForm) -> Result<AskPage> {
-    let (teams, pools) =
+    let (mut teams, pools) =
         app.scheduler.read(viewer.organisation, |state| Ok((state.teams(), state.pools()))).await?;
+    teams.retain(|team| viewer.acts_for(&team.name));
     let form = AskForm { key: format!("{:032x}", fastrand::u128(..)), ..form };
     Ok(AskPage { viewer, teams, pools, form, preview: None, refusal: None })
 }

@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::allocations::{Cordon, NewCordon};
@@ -9,6 +10,7 @@ use crate::app::App;
 use crate::error::Result;
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/scheduler/cordons";
 
@@ -46,7 +48,7 @@ pub async fn show(
 
 pub async fn create(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<CordonForm>,
 ) -> PageResult {
     let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
@@ -56,18 +58,24 @@ pub async fn create(
         drain: form.drain.is_some(),
         reason: given(&form.reason),
     };
-    let Err(error) = app.scheduler.run(viewer.organisation, |state| state.cordon(new)).await else {
-        return Ok(Redirect::to(PATH).into_response());
-    };
-    let page = page(&app, viewer, form).await?;
-    render_refusal(error, |why| CordonsPage { refusal: Some(why), ..page })
+    match app.scheduler.run(viewer.organisation, |state| state.cordon(new)).await {
+        Ok(made) => {
+            app.audit(&viewer, "cordon.create", &made).await;
+            Ok(Redirect::to(PATH).into_response())
+        }
+        Err(error) => {
+            let page = page(&app, viewer, form).await?;
+            render_refusal(error, |why| CordonsPage { refusal: Some(why), ..page })
+        }
+    }
 }
 
 pub async fn lift(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     app.scheduler.run(viewer.organisation, move |state| state.uncordon(row.id)).await?;
+    app.audit(&viewer, "cordon.lift", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }

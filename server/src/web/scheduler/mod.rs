@@ -41,6 +41,7 @@ pub fn router() -> Router<App> {
         .route(ask::PATH, get(ask::show).post(ask::submit))
         .route("/scheduler/allocations/{id}", get(allocation::show))
         .route("/scheduler/release", post(allocation::release))
+        .route("/scheduler/extend", post(allocation::extend))
         .route(teams::PATH, get(teams::show).post(teams::save))
         .route("/scheduler/quotas/delete", post(teams::delete))
         .route("/scheduler/settings", post(teams::save_settings))

@@ -5,6 +5,8 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use gpuherd_protocol::scheduling::{Pool, Quota, Settings, Team};
 use gpuherd_scheduler::PoolName;
+use serde::Serialize;
+use serde_json::json;
 
 use super::{from_key, key, name, whole};
 use crate::accounts::sign_ins::Viewer;
@@ -14,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::web::format;
 use crate::web::link::Link;
 use crate::web::page::{PageResult, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/scheduler/quotas";
 
@@ -97,9 +100,18 @@ fn terms(fields: &Fields) -> Result<TeamTerms> {
     Ok(TeamTerms { quotas, weight: whole("weight", text(fields, "weight"))? })
 }
 
-async fn answer(app: &App, viewer: Viewer, fields: Fields, outcome: Result<()>) -> PageResult {
+async fn answer(
+    app: &App,
+    viewer: Viewer,
+    fields: Fields,
+    action: &str,
+    outcome: Result<impl Serialize + Sync>,
+) -> PageResult {
     let error = match outcome {
-        Ok(()) => return Ok(Redirect::to(PATH).into_response()),
+        Ok(detail) => {
+            app.audit(&viewer, action, &detail).await;
+            return Ok(Redirect::to(PATH).into_response());
+        }
         // The form has no list to count in, and the rest names the pool.
         Err(Error::Invalid(why)) if why.starts_with("quotas[") => {
             Error::Invalid(why.split_once(": ").map_or(&*why, |(_, rest)| rest).to_owned())
@@ -112,37 +124,33 @@ async fn answer(app: &App, viewer: Viewer, fields: Fields, outcome: Result<()>) 
 
 pub async fn save(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(fields): Submitted<Fields>,
 ) -> PageResult {
     let (name, terms) = (text(&fields, "name").to_owned(), terms(&fields));
-    let saved = app
-        .scheduler
-        .run(viewer.organisation, |state| state.put_team(name, terms?).map(drop))
-        .await;
-    answer(&app, viewer, fields, saved).await
+    let saved = app.scheduler.run(viewer.organisation, |state| state.put_team(name, terms?)).await;
+    answer(&app, viewer, fields, "team.set", saved).await
 }
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(fields): Submitted<Fields>,
 ) -> PageResult {
     let name = text(&fields, "id").to_owned();
+    let detail = json!({"name": name});
     let deleted = app.scheduler.run(viewer.organisation, |state| state.delete_team(name)).await;
-    answer(&app, viewer, Fields::new(), deleted).await
+    answer(&app, viewer, Fields::new(), "team.delete", deleted.map(|()| detail)).await
 }
 
 pub async fn save_settings(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(change): Submitted<SettingsChange>,
 ) -> PageResult {
-    let saved = app
-        .scheduler
-        .run(viewer.organisation, move |state| state.change_settings(change).map(drop))
-        .await;
-    answer(&app, viewer, Fields::new(), saved).await
+    let saved =
+        app.scheduler.run(viewer.organisation, move |state| state.change_settings(change)).await;
+    answer(&app, viewer, Fields::new(), "scheduler_settings.change", saved).await
 }
 
 impl QuotasPage {

@@ -2,12 +2,14 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::cost::carbon::{self, Factor};
 use crate::error::Result;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/carbon";
 
@@ -47,17 +49,20 @@ async fn page(app: &App, viewer: Viewer, form: FactorForm) -> Result<CarbonPage>
     Ok(CarbonPage { viewer, factors, form, refusal: None })
 }
 
-pub async fn show(State(app): State<App>, viewer: Viewer) -> PageResult {
+pub async fn show(State(app): State<App>, Admin(viewer): Admin) -> PageResult {
     render(&page(&app, viewer, FactorForm::default()).await?)
 }
 
 pub async fn set(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<FactorForm>,
 ) -> PageResult {
     match async { carbon::set(&app.store.pool, viewer.organisation, form.factor()?).await }.await {
-        Ok(_) => Ok(Redirect::to(PATH).into_response()),
+        Ok(made) => {
+            app.audit(&viewer, "carbon_factor.set", &made).await;
+            Ok(Redirect::to(PATH).into_response())
+        }
         Err(error) => {
             let page = page(&app, viewer, form).await?;
             render_refusal(error, |why| CarbonPage { refusal: Some(why), ..page })
@@ -67,9 +72,10 @@ pub async fn set(
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     carbon::delete(&app.store.pool, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "carbon_factor.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }

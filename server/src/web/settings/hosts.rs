@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -10,6 +11,7 @@ use crate::telemetry::hosts::{self, HostChange, HostStatus, Life, Presence, Whic
 use crate::web::format;
 use crate::web::link::{Choice, Link, local_path};
 use crate::web::page::{PageResult, Submitted, render};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/hosts";
 const ROWS: usize = 100;
@@ -34,7 +36,11 @@ pub struct HostForm {
     back: String,
 }
 
-pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
+pub async fn show(
+    State(app): State<App>,
+    Admin(viewer): Admin,
+    RawQuery(query): RawQuery,
+) -> PageResult {
     let parameters = Parameters::parse(query.as_deref());
     let search = parameters.get("q").unwrap_or_default().trim();
     let which = match parameters.get("show") {
@@ -59,10 +65,16 @@ pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
 
 pub async fn change(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<HostForm>,
 ) -> PageResult {
     let change = HostChange { life: form.life, gone: form.gone };
     hosts::change(&app.store, viewer.organisation, &storable(&form.id), change).await?;
+    app.audit(
+        &viewer,
+        "host.change",
+        &json!({"id": form.id, "life": form.life, "gone": form.gone}),
+    )
+    .await;
     Ok(Redirect::to(local_path(&form.back)).into_response())
 }

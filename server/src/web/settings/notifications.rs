@@ -1,6 +1,7 @@
 use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect};
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -12,6 +13,7 @@ use crate::parameters::{Parameters, not_one_of};
 use crate::web::fields::Fields;
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/notifications";
 
@@ -45,17 +47,26 @@ async fn page(app: &App, viewer: Viewer, before: Option<i64>) -> Result<Notifica
     })
 }
 
-pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
+pub async fn show(
+    State(app): State<App>,
+    Admin(viewer): Admin,
+    RawQuery(query): RawQuery,
+) -> PageResult {
     render(&page(&app, viewer, Parameters::parse(query.as_deref()).number("cursor")?).await?)
 }
 
 pub async fn create(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
     let created = async {
-        app.courier.add_destination(&app.store, viewer.organisation, destination(&form)?).await
+        let made = app
+            .courier
+            .add_destination(&app.store, viewer.organisation, destination(&form)?)
+            .await?;
+        app.audit(&viewer, "destination.create", &made).await;
+        Ok(made)
     }
     .await;
     let page = page(&app, viewer, None).await?;
@@ -90,7 +101,7 @@ fn destination(form: &Fields) -> Result<NewDestination> {
 
 pub async fn test(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     let tested = Some(app.courier.test(&app.store, viewer.organisation, row.id).await?);
@@ -99,10 +110,11 @@ pub async fn test(
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     destinations::delete(&app.store, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "destination.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }
 

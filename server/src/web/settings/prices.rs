@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -11,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::telemetry::hosts;
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/prices";
 
@@ -65,18 +67,21 @@ async fn page(app: &App, viewer: Viewer, form: PriceForm) -> Result<PricesPage> 
     })
 }
 
-pub async fn show(State(app): State<App>, viewer: Viewer) -> PageResult {
+pub async fn show(State(app): State<App>, Admin(viewer): Admin) -> PageResult {
     render(&page(&app, viewer, PriceForm::default()).await?)
 }
 
 pub async fn create(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<PriceForm>,
 ) -> PageResult {
     let (pool, now) = (&app.store.pool, app.store.clock.now());
     match async { prices::create(pool, viewer.organisation, form.price()?, now).await }.await {
-        Ok(_) => Ok(Redirect::to(PATH).into_response()),
+        Ok(made) => {
+            app.audit(&viewer, "price.create", &made).await;
+            Ok(Redirect::to(PATH).into_response())
+        }
         Err(error) => {
             let page = page(&app, viewer, form).await?;
             render_refusal(error, |why| PricesPage { refusal: Some(why), ..page })
@@ -86,9 +91,10 @@ pub async fn create(
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     prices::delete(&app.store.pool, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "price.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }

@@ -2,6 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -10,6 +11,7 @@ use crate::fleet::{Fleet, Preview};
 use crate::ownership::{self, NewRule, Rule, RuleKey};
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
+use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/teams";
 
@@ -50,22 +52,23 @@ async fn page(app: &App, viewer: Viewer, form: RuleForm) -> Result<TeamsPage> {
     Ok(TeamsPage { viewer, rules, form, preview: None, refusal: None })
 }
 
-pub async fn show(State(app): State<App>, viewer: Viewer) -> PageResult {
+pub async fn show(State(app): State<App>, Admin(viewer): Admin) -> PageResult {
     render(&page(&app, viewer, RuleForm::default()).await?)
 }
 
 pub async fn submit(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(form): Submitted<RuleForm>,
 ) -> PageResult {
     let previewed = async {
         if form.save.is_some() {
-            return ownership::create(&app.store.pool, viewer.organisation, form.rule()?)
-                .await
-                .map(|_| None);
+            let made =
+                ownership::create(&app.store.pool, viewer.organisation, form.rule()?).await?;
+            app.audit(&viewer, "team_rule.create", &made).await;
+            return Ok(None);
         }
-        Fleet::open(&app.store, viewer.organisation).await?.preview(form.rule()?).await.map(Some)
+        Fleet::open(&app.store, viewer.audience()).await?.preview(form.rule()?).await.map(Some)
     };
     let previewed = previewed.await;
     let page = page(&app, viewer, form).await?;
@@ -78,9 +81,10 @@ pub async fn submit(
 
 pub async fn delete(
     State(app): State<App>,
-    viewer: Viewer,
+    Admin(viewer): Admin,
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     ownership::delete(&app.store.pool, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "team_rule.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }
