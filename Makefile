@@ -4,14 +4,14 @@
 ARGS ?=
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHELL_SCRIPTS := .ci/run scripts/install-tools
-PYTHON_SCRIPTS := scripts/gpu-check
+PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/schemathesis_hooks.py
 
 demo:
 	@scripts/install-tools postgresql
 	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
 
-test:
-	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager
+test: $(TARGET)/python-tools/ready
+	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager prometheus
 	cargo test --locked --workspace $(ARGS)
 
 # The tests that need Slurm's and Kubernetes' own programs.
@@ -29,17 +29,17 @@ screenshots:
 	cargo build --locked --workspace --examples
 	$(TARGET)/debug/examples/screenshots
 
-lint: $(TARGET)/lint-tools/ready
+lint: $(TARGET)/python-tools/ready
 	@scripts/install-tools shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck $(SHELL_SCRIPTS)
-	$(TARGET)/lint-tools/bin/ruff check $(PYTHON_SCRIPTS)
-	$(TARGET)/lint-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
-	$(TARGET)/lint-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
+	$(TARGET)/python-tools/bin/ruff check $(PYTHON_SCRIPTS)
+	$(TARGET)/python-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
+	$(TARGET)/python-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
 
-$(TARGET)/lint-tools/ready: scripts/lint-requirements.txt
+$(TARGET)/python-tools/ready: scripts/python-requirements.txt
 	@scripts/install-tools python3-venv
-	python3 -m venv $(TARGET)/lint-tools
-	$(TARGET)/lint-tools/bin/pip install --quiet --requirement $<
+	python3 -m venv $(TARGET)/python-tools
+	$(TARGET)/python-tools/bin/pip install --quiet --requirement $<
 	touch $@

@@ -3,6 +3,7 @@
 mod agent;
 mod browser;
 mod http;
+mod identity_provider;
 mod kube_api;
 mod programs;
 mod receivers;
@@ -16,8 +17,9 @@ use std::time::{Duration, Instant};
 pub use self::agent::Agent;
 pub use self::browser::{Browser, key};
 pub use self::http::{Api, Reply, install_crypto};
+pub use self::identity_provider::IdentityProvider;
 pub use self::kube_api::KubeApi;
-pub use self::programs::{Program, Running, repository};
+pub use self::programs::{Program, Running, python_tool, repository};
 pub use self::receivers::{Alertmanager, MailServer, Received, Receiver};
 pub use self::server::{ADMIN_TOKEN, Server};
 pub use self::slurm::Slurm;

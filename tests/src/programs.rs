@@ -70,6 +70,13 @@ pub(crate) fn search_path() -> String {
     format!("{}:/usr/sbin:{}", env::var("PATH").unwrap_or_default(), kubernetes.display())
 }
 
+/// Of the environment that `make test` makes.
+pub fn python_tool(name: &str) -> Command {
+    let path = BUILT.with_file_name("python-tools/bin").join(name);
+    assert!(path.exists(), "{} is missing; `make test` installs it", path.display());
+    Command::new(path)
+}
+
 /// For programs that cannot pick their own.
 pub(crate) fn free_port() -> u16 {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");

@@ -39,6 +39,23 @@ impl Server {
         Self { process, url, api, arguments, database_url, dir }
     }
 
+    /// For the next start.
+    pub fn add_arguments(&mut self, arguments: &[&str]) {
+        self.arguments.extend(arguments.iter().map(|&argument| argument.to_owned()));
+    }
+
+    /// Runs one of the operator's commands on its database: what it printed, on success or on failure.
+    pub fn operate(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut command = Program::Server.command();
+        command.args(arguments).env("GPUHERD_DATA_DIR", self.data_dir());
+        let output = command
+            .envs(self.database_url.iter().map(|url| ("DATABASE_URL", url)))
+            .output()
+            .expect("it runs");
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
     /// After a stop, on the same port and data.
     pub fn start_again(&mut self) {
         let (_, address) = self.url.split_once("://").expect("a URL");
@@ -68,11 +85,14 @@ impl Server {
     }
 
     /// One text column, from its own Postgres.
-    pub fn select(&self, sql: &'static str) -> Vec<String> {
+    pub fn select(&self, sql: &str) -> Vec<String> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.expect("a runtime").block_on(async {
             let db = PgConnection::connect(&Self::database_url_in(self.data_dir())).await;
-            sqlx::query_scalar(sql).fetch_all(&mut db.expect("Postgres runs")).await.expect("rows")
+            sqlx::query_scalar(sqlx::AssertSqlSafe(sql))
+                .fetch_all(&mut db.expect("Postgres runs"))
+                .await
+                .expect("rows")
         })
     }
 

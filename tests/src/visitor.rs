@@ -5,6 +5,7 @@ use reqwest::Method;
 use crate::{Api, Reply, Server};
 
 /// Makes requests as a browser does: with its cookie, and saying where a form came from.
+#[derive(Clone)]
 pub struct Visitor {
     api: Api,
     pub cookie: String,
@@ -23,6 +24,20 @@ impl Visitor {
         let mut visitor = Self::of(server);
         assert_eq!(visitor.set_up(&key, PASSWORD).status, 303);
         visitor
+    }
+
+    /// Accepts the invitation whose link ends this text.
+    #[track_caller]
+    pub fn invited(server: &Server, link: &str) -> Self {
+        let (mut visitor, (_, key)) =
+            (Self::of(server), link.trim().rsplit_once("key=").expect("a link"));
+        let reply = visitor.submit("/invitation", &[("key", key), ("password", PASSWORD)]);
+        assert_eq!(reply.status, 303, "{}", reply.text);
+        visitor
+    }
+
+    pub fn sign_in(&mut self, email: &str, password: &str) -> Reply {
+        self.submit("/sign-in", &[("email", email), ("password", password)])
     }
 
     pub fn set_up(&mut self, key: &str, password: &str) -> Reply {
@@ -58,8 +73,13 @@ impl Visitor {
 
     fn send(&mut self, request: reqwest::blocking::RequestBuilder) -> Reply {
         let reply = Reply::to(request.header("cookie", &self.cookie));
-        if let Some((cookie, _)) = reply.header("set-cookie").split_once(';') {
-            self.cookie = cookie.to_owned();
+        for line in reply.headers.get_all("set-cookie") {
+            let (new, _) =
+                line.to_str().ok().and_then(|line| line.split_once(';')).expect("a cookie");
+            let name = |cookie: &str| cookie.split('=').next().map(str::to_owned);
+            let others =
+                self.cookie.split("; ").filter(|own| !own.is_empty() && name(own) != name(new));
+            self.cookie = Vec::from_iter(others.chain([new])).join("; ");
         }
         reply
     }

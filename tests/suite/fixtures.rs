@@ -104,11 +104,9 @@ impl Lab {
         self.now.store(now, Ordering::Relaxed);
     }
 
-    /// The product cannot make a second one yet.
     pub async fn new_organisation(&self) -> OrganisationId {
-        let insert = "INSERT INTO organisations (name, simulated, created_at)
-                      VALUES ('Another', false, now()) RETURNING id";
-        sqlx::query_scalar(insert).fetch_one(&self.store.pool).await.unwrap()
+        let mut db = self.store.pool.acquire().await.unwrap();
+        organisations::create(&mut db, "Another", self.store.clock.now()).await.unwrap()
     }
 
     pub async fn close(self) {

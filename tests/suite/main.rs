@@ -1,7 +1,7 @@
 //! Tests of the whole product: real programs, real sockets and a real Postgres.
 #![allow(clippy::unwrap_used)]
 
-mod accounts;
+mod access;
 mod agent;
 mod api;
 mod bad_input;
@@ -14,6 +14,7 @@ mod findings;
 mod fixtures;
 mod fleet;
 mod gpu_check;
+mod operations;
 mod pages;
 mod retention;
 mod rollups;

@@ -51,7 +51,7 @@ fn names_and_tags_stay_text() {
     batch["host"]["tags"]["cluster"] = MARKUP.into();
     batch["devices"][0]["model"] = MARKUP.into();
     server.api.post(INGEST, &batch).json();
-    admin.submit("/settings/tokens", &[("name", MARKUP), ("kind", "agent")]);
+    admin.submit("/settings/tokens", &[("name", MARKUP), ("ingest", "on")]);
     admin.submit("/settings/prices", &[("model", MARKUP), ("per_gpu_hour", "12")]);
     eventually(|| admin.open("/").text, |page| page.contains("$1.00"));
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command};
 use gpuherd_client::read_text;
@@ -24,8 +24,7 @@ pub fn parse(command: Command) -> Result<ArgMatches> {
     });
     let matches = command.clone().get_matches();
     let Some(path) = file(&matches) else { return Ok(matches) };
-    let table: Table =
-        toml::from_str(&read_text(&path)?).with_context(|| format!("in {}", path.display()))?;
+    let table = read(&path)?;
     let defaults = table.iter().map(|(key, value)| Ok((key.clone(), words(key, value)?)));
     let defaults: Vec<_> =
         defaults.collect::<Result<_>>().with_context(|| format!("in {}", path.display()))?;
@@ -34,6 +33,20 @@ pub fn parse(command: Command) -> Result<ArgMatches> {
         None => flag,
     };
     Ok(each_flag(command, &with_default).get_matches())
+}
+
+/// The parser's own report would quote the line, which may have a secret.
+fn read(path: &Path) -> Result<Table> {
+    let text = read_text(path)?;
+    toml::from_str(&text).map_err(|error| {
+        let line = text
+            .bytes()
+            .take(error.span().map_or(0, |span| span.start))
+            .filter(|&byte| byte == b'\n')
+            .count()
+            + 1;
+        anyhow!("in {}, line {line}: {}", path.display(), error.message())
+    })
 }
 
 fn each_flag(command: Command, change: &dyn Fn(Arg) -> Arg) -> Command {
@@ -84,11 +97,7 @@ fn words(key: &str, value: &Value) -> Result<Vec<String>> {
 /// The settings of `gpuherd config`, as a config file that says where each came from. Secrets are hidden.
 pub fn describe(matches: &ArgMatches) -> Result<String> {
     let (path, (_, own)) = (file(matches), matches.subcommand().context("no command")?);
-    let table: Table = path
-        .as_deref()
-        .map(read_text)
-        .transpose()?
-        .map_or(Ok(Table::new()), |text| toml::from_str(&text))?;
+    let table = path.as_deref().map(read).transpose()?.unwrap_or_default();
     let mut lines = vec![path.map_or("# There is no config file.".into(), |path| {
         format!("# The config file is {}.", path.display())
     })];

@@ -43,10 +43,17 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/settings/carbon",
         "/settings/notifications",
         "/settings/tokens",
+        "/settings/members",
+        "/settings/groups",
+        "/settings/audit",
+        "/settings/organisation",
+        "/settings/status",
+        "/settings/account",
+        "/api/docs",
         "/hosts/add",
         "/sign-in",
     ];
-    let faults = "document.querySelectorAll('#columns, #installation-causes').forEach((own) => (own.open = true));
+    let faults = "document.querySelectorAll('#columns, #installation-causes, #switcher').forEach((own) => (own.open = true));
         const { violations } = await axe.run({ preload: false, resultTypes: ['violations'] });
         return violations.filter(({ impact }) => ['serious', 'critical'].includes(impact))
             .map(({ id, nodes }) => [id, nodes[0].html, nodes[0].failureSummary]);";

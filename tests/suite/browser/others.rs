@@ -108,3 +108,22 @@ fn markup_in_names_stays_text_in_pages_and_graphs() {
     browser.wait_for_texts("h1", &[&format!("{MARKUP} Ended")]);
     no_image();
 }
+
+#[test]
+fn an_admin_switches_organisations_and_a_form_from_the_other_one_is_refused() {
+    let Visit { browser, site } = &visit("/settings/account");
+    browser.type_into("#found input", &format!("Annex{}", key::ENTER));
+    browser.wait_for_texts(".who, h1", &["Annex", "Add a host"]);
+    browser.click("#switcher summary", "");
+    browser.click("#switcher button", "Lab");
+    browser.wait_for_texts(".who, h1", &["Lab", "Overview"]);
+
+    browser.open("/settings/members");
+    site.server.select("UPDATE sign_ins SET chosen = 2 RETURNING ''");
+    browser.type_into("#invite [name=email]", &format!("new@example.com{}", key::ENTER));
+    browser.wait_for("document.body.textContent.includes('for another organisation')");
+    assert!(
+        browser.console_errors().iter().all(|error| error["message"].to_string().contains("409"))
+    );
+    assert_eq!(site.server.select("SELECT email FROM invitations"), [""; 0]);
+}

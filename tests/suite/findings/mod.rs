@@ -148,13 +148,23 @@ impl Ward {
 
     async fn snooze(&self, finding: i64) {
         let snooze = FindingChange { snooze_seconds: Some(86_400), ..FindingChange::default() };
-        list::change(&self.lab.store, self.lab.organisation, finding, snooze).await.unwrap();
+        list::change(
+            &self.lab.store,
+            &gpuherd::accounts::Access::outside(self.lab.organisation, "a test"),
+            finding,
+            snooze,
+        )
+        .await
+        .unwrap();
     }
 
     async fn findings(&self, states: &[Standing]) -> Vec<Finding> {
         let query =
             FindingQuery { states: states.into(), ..FindingQuery::open(&Filter::default(), 1_000) };
-        list::page(&self.lab.store, self.lab.organisation, &query).await.unwrap().findings
+        list::page(&self.lab.store, self.lab.organisation.in_background(), &query)
+            .await
+            .unwrap()
+            .findings
     }
 }
 

@@ -162,14 +162,14 @@ fn a_teams_token_reaches_only_its_own_allocations() {
         guest.delete(&path(&theirs)),
         guest.get(&format!("{EVENTS}?team=owner")),
     ] {
-        reply.assert_problem(403, &["limited to \"guest\""]);
+        reply.assert_problem(403, &["limited to [\"guest\"]"]);
     }
     for reply in [
         guest.put("/api/v1/teams/guest", &quota(0)),
         guest.get("/api/v1/fleet"),
         guest.post(INGEST, &json!({})),
     ] {
-        reply.assert_problem(403, &["can only schedule"]);
+        reply.assert_problem(403, &["has only [schedule]"]);
     }
     assert_eq!(each(&guest.get(ALLOCATIONS).json()["allocations"], "id"), [own["id"].clone()]);
     assert_eq!(each(&guest.get(EVENTS).json()["events"], "team"), ["guest"; 3]);

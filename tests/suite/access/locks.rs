@@ -6,32 +6,11 @@ use serde_json::json;
 
 use crate::fixtures::{INGEST, idle_batch, past_hour};
 
-const PAGES: [&str; 15] = [
-    "/",
-    "/hosts/add",
-    "/hosts/first",
-    "/fleet",
-    "/fleet/export.csv",
-    "/fleet/facets",
-    "/fleet/map",
-    "/fleet/suggestions",
-    "/workloads",
-    "/workloads/1",
-    "/settings/prices",
-    "/settings/teams",
-    "/settings/hosts",
-    "/settings/carbon",
-    "/settings/tokens",
-];
-
 #[test]
 fn the_setup_link_works_once_and_then_only_the_password_does() {
     let mut server = Server::start(&["serve", "--tls-generate"]);
     let key = server.process.printed_after("/setup?key=");
     let mut visitor = Visitor::of(&server);
-    for page in PAGES {
-        assert!(visitor.open(page).header("location").starts_with("/sign-in"), "{page}");
-    }
     assert_eq!(visitor.set_up("a guess", PASSWORD).status, 403);
     assert!(visitor.set_up(&key, "short").text.contains("needs 12 to"));
 
@@ -89,7 +68,7 @@ fn tokens_are_stored_as_hashes_and_stay_revoked() {
 fn another_site_cannot_act_for_a_signed_in_admin() {
     let mut server = Server::start(&["serve"]);
     let mut admin = Visitor::first_admin(&mut server);
-    let form = [("name", "forged"), ("kind", "admin")];
+    let form = [("name", "forged"), ("admin", "on")];
     for header in [
         ("sec-fetch-site", "cross-site"),
         ("sec-fetch-site", "same-site"),

@@ -1,0 +1,105 @@
+//! Clients that are slow, too large, too many, or generated from the OpenAPI document.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use gpuherd_tests::{ADMIN_TOKEN, Server, eventually, python_tool, repository};
+use serde_json::json;
+
+use crate::access::another_organisation;
+use crate::fixtures::{INGEST, funnel_with, idle_batch, past_hour};
+use crate::scheduler::{ask, equip};
+use crate::site::Site;
+
+fn send(server: &Server, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+    stream.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+    // The server may have answered, and hung up, before the end.
+    _ = stream.write_all(bytes);
+    stream
+}
+
+fn head(path: &str, body_bytes: usize) -> String {
+    format!(
+        "POST {path} HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {ADMIN_TOKEN}\r\ncontent-length: {body_bytes}\r\n\r\n"
+    )
+}
+
+fn status(mut stream: &TcpStream) -> u16 {
+    let mut line = [0; 12];
+    stream.read_exact(&mut line).unwrap();
+    str::from_utf8(&line[9..]).unwrap().parse().unwrap()
+}
+
+#[test]
+fn slow_and_oversized_clients_are_answered_while_others_are_served() {
+    let server = Server::start(&["serve"]);
+    let requests = [
+        ("GET /healthz HTTP/1.1\r\nhost: a\r\n".to_owned(), 408),
+        (head(INGEST, 100) + "{", 408),
+        (head("/api/v1/prices", 100), 408),
+        (head("/sign-in", 100), 408),
+        (head(INGEST, 1 << 30), 413),
+        (head("/api/v1/prices", 1 << 20), 413),
+        (head("/sign-in", 1 << 20), 413),
+    ];
+    let clients = Vec::from_iter(
+        requests
+            .iter()
+            .cycle()
+            .take(350)
+            .map(|(request, expected)| (send(&server, request.as_bytes()), request, *expected)),
+    );
+    server.api.post(INGEST, &idle_batch("a", &[past_hour()])).json();
+    for (client, request, expected) in clients {
+        assert_eq!(status(&client), expected, "{request}");
+    }
+    let endless = format!("GET /healthz HTTP/1.1\r\na: {}", "a".repeat((64 << 10) - 26));
+    assert_eq!(status(&send(&server, endless.as_bytes())), 431);
+    funnel_with(&server.api, "", 1.0 / 12.0);
+}
+
+#[test]
+fn one_organisation_cannot_take_all_the_room_for_bodies() {
+    let server = Server::start(&["serve"]);
+    let (_, annex) = another_organisation(&server, "annex");
+    let unfinished = head(INGEST, 30 << 20) + &" ".repeat(29 << 20);
+    let hoarders = [(); 5].map(|()| send(&server, unfinished.as_bytes()));
+    let mut large = idle_batch("a", &[past_hour()]);
+    large["padding"] = " ".repeat(20 << 20).into();
+    annex.post(INGEST, &large).json();
+    let statuses = hoarders.each_ref().map(status);
+    assert!(
+        statuses.contains(&503) && statuses.iter().all(|status| [408, 503].contains(status)),
+        "{statuses:?}"
+    );
+    eventually(|| server.api.post(INGEST, &large).status, |&status| status == 200);
+}
+
+#[test]
+fn schemathesis_finds_no_failure_and_no_reply_outside_the_document() {
+    let (site, dir) = (Site::start(), tempfile::tempdir().unwrap());
+    equip(&site.server.api, 1, 8);
+    ask(&site.server.api, "owner", "auto", 4, json!({"lease_seconds": 3_600}));
+    let examples = std::env::var("GPUHERD_TEST_EXAMPLES").unwrap_or("12".into());
+    let mut command = python_tool("schemathesis");
+    command
+        .current_dir(&dir)
+        .arg("--config-file")
+        .arg(repository().join("tests/schemathesis.toml"));
+    command.args([
+        "run",
+        &format!("{}/api/v1/openapi.json", site.server.url),
+        "--max-examples",
+        &examples,
+    ]);
+    command.env("SCHEMATHESIS_HOOKS", repository().join("tests/schemathesis_hooks.py"));
+    let output = command.env("TOKEN", ADMIN_TOKEN).output().unwrap();
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(
+        output.status.success()
+            && site.server.api.get("/api/v1/audit?limit=20").json()["next"].is_string(),
+        "{report}"
+    );
+    println!("{report}");
+}
