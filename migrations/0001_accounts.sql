@@ -18,6 +18,8 @@ CREATE TABLE organisations (
     -- The last day of UTC on which it brought new tags, and how many.
     tag_day bigint NOT NULL DEFAULT 0,
     tag_count bigint NOT NULL DEFAULT 0,
+    -- The user who made it, unless the operator did.
+    founded_by integer,
     created_at timestamptz NOT NULL,
     -- Nobody can reach it, and its rows are being removed.
     deleted_at timestamptz
@@ -96,6 +98,8 @@ CREATE TABLE sign_ins (
     user_id integer REFERENCES users ON DELETE CASCADE,
     -- The organisation that they chose. It gives no right by itself, except to a visitor.
     chosen integer REFERENCES organisations ON DELETE SET NULL,
+    -- Only then do memberships that came from groups count.
+    by_provider boolean NOT NULL,
     address text NOT NULL,
     browser text NOT NULL,
     created_at timestamptz NOT NULL,
@@ -117,6 +121,7 @@ CREATE TABLE invitations (
     role text NOT NULL CHECK (role IN ('viewer', 'member', 'admin')),
     teams text[] NOT NULL,
     secret_hash bytea NOT NULL UNIQUE,
+    invited_by text NOT NULL,
     expires_at timestamptz NOT NULL,
     UNIQUE (organisation_id, email)
 );

@@ -66,6 +66,9 @@ CREATE TABLE devices (
 );
 
 CREATE INDEX ON devices (organisation_id, uuid);
+-- Deleting a host or a tag set looks for what refers to it.
+CREATE INDEX ON devices (host_id);
+CREATE INDEX ON devices (tag_set_id);
 
 CREATE TABLE workloads (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -99,6 +102,7 @@ CREATE TABLE xids (
 );
 
 CREATE INDEX ON xids (time);
+CREATE INDEX ON xids (host_id);
 
 -- The log of accepted samples. The server makes and drops the partitions.
 CREATE TABLE samples (

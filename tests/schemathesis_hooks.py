@@ -1,5 +1,6 @@
 """Keeps generated requests from reaching beyond the server, or from spoiling the run."""
 
+import os
 from typing import Any
 
 import schemathesis
@@ -9,7 +10,7 @@ import schemathesis
 def before_call(_context: schemathesis.HookContext, case: Any, _options: dict[str, Any]) -> None:
     # The server would send messages to whatever address was made up.
     if isinstance(case.body, dict) and isinstance(case.body.get("url"), str):
-        case.body["url"] = "http://127.0.0.1:9"
+        case.body["url"] = os.environ["RECEIVER"]
     # Revoking the run's own token would turn every later answer into a 401.
     if case.path == "/api/v1/tokens/{id}" and str(case.path_parameters.get("id")).lstrip("+0") == "1":
         case.path_parameters["id"] = 2

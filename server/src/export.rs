@@ -1,6 +1,6 @@
 //! An organisation's data as JSON lines, for other programs to read. Each line is an object with a `type`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sqlx::{AssertSqlSafe, PgConnection};
 use tokio::sync::mpsc::{Sender, channel};
+use tokio::time::timeout;
 use tracing::{Instrument, warn};
 
 use crate::accounts::{Access, OrganisationId, organisations};
@@ -18,33 +19,39 @@ use crate::clock::rfc3339;
 use crate::database::tables;
 use crate::error::{Error, Result};
 use crate::fleet::{Fleet, Grouping, Measure, Page, Question};
-use crate::gate::FairGate;
+use crate::gate::{Gate, Shares};
 use crate::ownership::TEAM;
 use crate::telemetry::{DAY, Reading, Store, StoredSample, WHOLE, Window};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// It holds a connection to the database, which a reader that has stopped must not keep.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Samples are read so many at a time, since one long query would keep Postgres from tidying up.
+/// A reader may keep it waiting this long, and a second more for each [`SLOWEST_BYTES_A_SECOND`] that it takes.
+const PATIENCE: Duration = Duration::from_secs(30);
+const SLOWEST_BYTES_A_SECOND: f64 = 1e6;
+/// A query that stays open keeps Postgres from tidying up, for every organisation.
+const LONGEST_TABLE: Duration = Duration::from_secs(600);
 const SAMPLES_AT_ONCE: i64 = 1_000;
 
-static EXPORTS: FairGate = FairGate::new(2, "exports");
+static EXPORTS: Gate = Gate::new(3, "exports");
+static SHARES: Shares = Shares::new();
 
 struct Lines {
     chunk: Vec<u8>,
+    patience: Duration,
     reader: Sender<Result<Vec<u8>>>,
 }
 
-pub async fn download(app: App, access: &Access) -> Result<Response> {
+/// `samples` says which of them are wanted. They are nearly all of the bytes.
+pub async fn download(app: App, access: &Access, samples: Window) -> Result<Response> {
     let organisation = access.organisation;
-    let turn = EXPORTS.enter(organisation.number(), Some(1), None).await?;
+    let share = SHARES.enter(organisation.number(), 1).await.ok_or_else(|| EXPORTS.busy())?;
+    let turn = (share, EXPORTS.enter().await?);
     app.audit(access, "organisation.export", &json!({})).await;
     let (reader, mut chunks) = channel(2);
     let work = async move {
-        let (_turn, mut lines) = (turn, Lines { chunk: Vec::new(), reader });
-        if let Err(error) = write(&app.store, organisation, &mut lines).await {
+        let (_turn, mut lines) = (turn, Lines { chunk: Vec::new(), patience: PATIENCE, reader });
+        if let Err(error) = write(&app.store, organisation, samples, &mut lines).await {
             warn!("an export was cut off: {}", error.with_causes());
-            _ = lines.reader.send_timeout(Err(error), LONGEST_PAUSE).await;
+            _ = lines.reader.send_timeout(Err(error), PATIENCE).await;
         }
     };
     tokio::spawn(work.in_current_span());
@@ -71,22 +78,33 @@ impl Lines {
     }
 
     async fn flush(&mut self) -> Result<()> {
+        self.patience += Duration::from_secs_f64(self.chunk.len() as f64 / SLOWEST_BYTES_A_SECOND);
+        let started = Instant::now();
         let sent =
-            self.reader.send_timeout(Ok(std::mem::take(&mut self.chunk)), LONGEST_PAUSE).await;
-        sent.map_err(|_| Error::TooSlow("its reader stopped".into()))
+            self.reader.send_timeout(Ok(std::mem::take(&mut self.chunk)), self.patience).await;
+        self.patience = self.patience.saturating_sub(started.elapsed());
+        sent.map_err(|_| Error::TooSlow("its reader left, or takes under 1 MB a second".into()))
     }
 }
 
-async fn write(store: &Store, organisation: OrganisationId, lines: &mut Lines) -> Result<()> {
+async fn write(
+    store: &Store,
+    organisation: OrganisationId,
+    samples: Window,
+    lines: &mut Lines,
+) -> Result<()> {
     lines.add("organisation", organisations::get(&store.pool, organisation).await?).await?;
     // Samples first, so that the tables then have every device and workload that they name.
-    write_samples(store, organisation, lines).await?;
+    write_samples(store, organisation, samples, lines).await?;
     write_days(store, organisation, lines).await?;
     let mut db = store.pool.acquire().await?;
     for table in
         tables::of_tenants().filter(|table| !["samples", "rollups", "dirty"].contains(table))
     {
-        write_table(&mut db, organisation, table, lines).await?;
+        let late = |_| Error::TooSlow(format!("{table} took over ten minutes"));
+        timeout(LONGEST_TABLE, write_table(&mut db, organisation, table, lines))
+            .await
+            .map_err(late)??;
     }
     lines.add("end", json!({"time": store.clock.now()})).await?;
     lines.flush().await
@@ -120,20 +138,24 @@ async fn write_table(
 async fn write_samples(
     store: &Store,
     organisation: OrganisationId,
+    window: Window,
     lines: &mut Lines,
 ) -> Result<()> {
     let mut after = (-1, 0, 0);
     loop {
         let query = sqlx::query_as(
             "SELECT block, time, host_id, interval_seconds, payload FROM samples
-             WHERE organisation_id = $1 AND (block, time, host_id) > ($2, $3, $4) ORDER BY block, time, host_id LIMIT $5",
+             WHERE organisation_id = $1 AND (block, time, host_id) > ($2, $3, $4) AND time > $6 AND time <= $7
+             ORDER BY block, time, host_id LIMIT $5",
         );
         let query = query
             .bind(organisation)
             .bind(after.0)
             .bind(after.1)
             .bind(after.2)
-            .bind(SAMPLES_AT_ONCE);
+            .bind(SAMPLES_AT_ONCE)
+            .bind(window.from)
+            .bind(window.to);
         let rows: Vec<(i32, i64, i64, i32, Vec<u8>)> = query.fetch_all(&store.pool).await?;
         let Some(&(block, time, host, ..)) = rows.last() else { return Ok(()) };
         after = (block, time, host);
@@ -176,6 +198,17 @@ fn readable(sample: &StoredSample) -> Value {
     json!({"metrics": metrics(&sample.host), "devices": Vec::from_iter(devices)})
 }
 
+/// A busy moment must not waste all that has been sent.
+async fn open_patiently(store: &Store, organisation: OrganisationId) -> Result<Fleet<'_>> {
+    for _ in 0..20 {
+        match Fleet::open(store, organisation.admins()).await {
+            Err(Error::Busy(_)) => tokio::time::sleep(Duration::from_secs(5)).await,
+            outcome => return outcome,
+        }
+    }
+    Fleet::open(store, organisation.admins()).await
+}
+
 /// Rollups outlive the samples, and are given as each day's figures.
 async fn write_days(store: &Store, organisation: OrganisationId, lines: &mut Lines) -> Result<()> {
     let query = sqlx::query_scalar(
@@ -188,7 +221,7 @@ async fn write_days(store: &Store, organisation: OrganisationId, lines: &mut Lin
         {
             let question =
                 Question { grouping, measures: Measure::all().collect(), ..Question::default() };
-            let fleet = Fleet::open(store, organisation.in_background()).await?;
+            let fleet = open_patiently(store, organisation).await?;
             let answer = fleet.answer(Window { from, to: from + DAY }, question).await?;
             drop(fleet);
             for row in answer.table(&Page::first(usize::MAX))?.rows {

@@ -31,17 +31,11 @@ pub struct Gate {
     work: &'static str,
 }
 
-/// A gate at which each tenant has a queue of its own, so that none waits behind another's.
-pub struct FairGate {
-    whole: Gate,
-    /// By tenant, with their sizes.
-    shares: Mutex<BTreeMap<i32, (usize, Arc<Semaphore>)>>,
-}
+/// Gives each tenant slots and a queue of its own. In front of a [`Gate`], it keeps one tenant from filling
+/// the queue there.
+pub struct Shares(Mutex<BTreeMap<i32, (usize, Arc<Semaphore>)>>);
 
-pub struct Turn<'a> {
-    _slot: SemaphorePermit<'a>,
-    _share: Option<OwnedSemaphorePermit>,
-}
+pub type Turn = OwnedSemaphorePermit;
 
 impl Gate {
     pub const fn new(slots: usize, work: &'static str) -> Self {
@@ -67,39 +61,28 @@ impl Gate {
         permit.ok().and_then(Result::ok).ok_or_else(|| self.busy())
     }
 
-    fn busy(&self) -> Error {
+    pub fn busy(&self) -> Error {
         Error::Busy(format!("too many {} are in progress; try again shortly", self.work))
     }
 }
 
-impl FairGate {
-    pub const fn new(slots: usize, work: &'static str) -> Self {
-        Self { whole: Gate::new(slots, work), shares: Mutex::new(BTreeMap::new()) }
+impl Shares {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
     }
 
-    /// The tenant may have `share` slots, if that is given. `full` replaces the usual refusal.
-    pub async fn enter(
-        &self,
-        tenant: i32,
-        share: Option<usize>,
-        full: Option<Error>,
-    ) -> Result<Turn<'_>> {
-        let mut own = None;
-        if let Some(size) = share {
-            let slots = self.share(tenant, size);
-            // Everybody who has a slot or waits for one holds a reference.
-            if Arc::strong_count(&slots) <= size * WAITING_FOR_A_SLOT {
-                own = timeout(LONGEST_WAIT, slots.acquire_owned()).await.ok().and_then(Result::ok);
-            }
-            if own.is_none() {
-                return Err(full.unwrap_or_else(|| self.whole.busy()));
-            }
+    /// `None` if its queue is full, or the wait too long.
+    pub async fn enter(&self, tenant: i32, size: usize) -> Option<Turn> {
+        let slots = self.share(tenant, size);
+        // Everybody who has a slot or waits for one holds a reference.
+        if Arc::strong_count(&slots) > size * WAITING_FOR_A_SLOT {
+            return None;
         }
-        Ok(Turn { _slot: self.whole.enter().await?, _share: own })
+        timeout(LONGEST_WAIT, slots.acquire_owned()).await.ok()?.ok()
     }
 
     fn share(&self, tenant: i32, size: usize) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match shares.get(&tenant) {
             Some((known, slots)) if *known == size => Arc::clone(slots),
             _ => {
@@ -119,13 +102,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_tenant_waits_only_behind_its_own_work() {
-        let gate = FairGate::new(2, "jobs");
-        let enter =
-            |tenant| Box::pin(gate.enter(tenant, Some(1), Some(Error::Invalid("own".into()))));
+        let shares = Shares::new();
+        let enter = |tenant| Box::pin(shares.enter(tenant, 1));
         let _running = enter(1).await.unwrap();
         let mut waiting = Vec::from_iter((0..WAITING_FOR_A_SLOT - 2).map(|_| enter(1)));
         assert!(waiting.iter_mut().all(|own| own.now_or_never().is_none()));
-        assert!(matches!(enter(1).now_or_never(), Some(Err(Error::Invalid(_)))));
-        assert!(matches!(enter(2).now_or_never(), Some(Ok(_))));
+        assert!(matches!(enter(1).now_or_never(), Some(None)));
+        assert!(matches!(enter(2).now_or_never(), Some(Some(_))));
     }
 }

@@ -19,7 +19,7 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 use tracing::info;
 
-use crate::accounts::sign_ins::{self, Origin};
+use crate::accounts::sign_ins::{self, Origin, Proof};
 use crate::accounts::{deletion, oidc, organisations, secret, setup};
 use crate::allocations::{self, Scheduler};
 use crate::app::{App, Shared, Site};
@@ -198,9 +198,8 @@ async fn greet(
             demo::feed_forever(&shared.store, &shared.scheduler, organisation, start).await
         });
         let origin = Origin { address: address.ip(), browser: String::new() };
-        let key =
-            sign_ins::start(pool, (None, Some(organisation)), &origin, sign_ins::LIFE, clock.now())
-                .await?;
+        let key = sign_ins::start(pool, &Proof::DemoLink, Some(organisation), &origin, clock.now())
+            .await?;
         lines.push(format!("Open the simulated fleet, signed in:\n\n    {url}/demo?key={key}\n"));
     } else {
         organisations::ensure_first(pool, false, token, clock.now()).await?;

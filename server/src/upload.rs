@@ -15,7 +15,9 @@ const LONGEST_UPLOAD: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_DISCARD: Duration = Duration::from_secs(3);
 const MOST_WAITING_BYTES: usize = 128 << 20;
-/// Two of the largest batches. What is left is always there for other organisations.
+/// So much is there for each sender, whatever the others hold.
+const SURE_BYTES: usize = 1 << 20;
+/// Two of the largest batches.
 const MOST_WAITING_BYTES_OF_ONE: usize = 64 << 20;
 /// Anybody can send a sign-in form.
 const MOST_WAITING_BYTES_OF_STRANGERS: usize = 8 << 20;
@@ -47,7 +49,8 @@ impl Received {
         let mut waiting = waiting_bytes();
         let all: usize = waiting.values().sum();
         let own = waiting.entry(self.sender).or_default();
-        if *own + chunk.len() > most || all + chunk.len() > MOST_WAITING_BYTES {
+        let most = if all + chunk.len() > MOST_WAITING_BYTES { SURE_BYTES } else { most };
+        if *own + chunk.len() > most {
             return Err(Error::Busy(
                 "too many bodies are waiting to be read; try again shortly".into(),
             ));

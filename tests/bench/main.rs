@@ -5,6 +5,7 @@ mod allocations;
 mod fleet;
 mod history;
 mod load;
+mod overload;
 mod planner;
 mod rules;
 mod telemetry;
@@ -37,6 +38,7 @@ enum Part {
     Agent,
     Planner,
     Allocations,
+    Overload,
     Telemetry,
 }
 
@@ -82,6 +84,9 @@ fn main() -> Result<ExitCode> {
     }
     if runs(Part::Allocations) {
         allocations::measure(&mut report)?;
+    }
+    if runs(Part::Overload) {
+        overload::measure(&flags, &mut report)?;
     }
     if runs(Part::Telemetry) {
         telemetry::measure(&flags, &mut report)?;

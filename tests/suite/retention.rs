@@ -23,7 +23,7 @@ async fn after_days(lab: &Lab, days: i64) -> (f64, i64) {
     rebuild::catch_up(&lab.store).await.unwrap();
     let edges = [START, START + HOUR].map(|time| Some(from_unix(time)));
     let window = fleet::window(&lab.store, edges[0], edges[1]).unwrap();
-    let fleet = Fleet::open(&lab.store, lab.organisation.in_background()).await.unwrap();
+    let fleet = Fleet::open(&lab.store, lab.organisation.admins()).await.unwrap();
     let figures = fleet.answer(window, Question::default()).await.unwrap().figures();
     let samples = sqlx::query_scalar("SELECT count(*) FROM samples").fetch_one(&lab.store.pool);
     (figures.gpu_hours.total, samples.await.unwrap())

@@ -14,11 +14,12 @@ const FILE: &str = "tokens.json";
 /// By host id, since the spool may have samples from before the id changed.
 type Tokens = BTreeMap<String, OwnToken>;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct OwnToken {
-    secret: String,
-    /// The hash of the enrolment token that the server took for it.
-    enrolled_with: Option<String>,
+    /// The secret that the server took, and the hash of the enrolment token that it took for it.
+    enrolled: Option<(String, String)>,
+    /// One that the server may or may not have taken.
+    offered: Option<String>,
 }
 
 pub struct Enrolments {
@@ -36,45 +37,44 @@ impl Enrolments {
 
     /// One that the server has taken.
     pub fn secret(&self, host: &str) -> Option<String> {
-        self.tokens
-            .get(host)
-            .filter(|own| own.enrolled_with.is_some())
-            .map(|own| own.secret.clone())
+        Some(self.tokens.get(host)?.enrolled.as_ref()?.0.clone())
     }
 
     pub fn can_be_kept(&self) -> bool {
         self.state.writable(FILE).is_some()
     }
 
-    /// Then a host whose token was revoked does not enrol again, or revoking would do nothing.
+    /// Then a host whose token was revoked does not enrol again by itself.
     pub fn has_used_this_one(&self, host: &str) -> bool {
-        self.tokens.get(host).is_some_and(|own| own.enrolled_with.as_ref() == Some(&self.hash))
+        self.tokens
+            .get(host)
+            .and_then(|own| own.enrolled.as_ref())
+            .is_some_and(|(_, hash)| *hash == self.hash)
     }
 
     /// The secret to offer the server. It is on disk first, so that a crash or a lost reply cannot leave
     /// the host enrolled under a secret that nobody has.
     pub fn offer(&mut self, host: &str) -> Result<String> {
-        let secret = match self.tokens.get(host) {
-            Some(OwnToken { enrolled_with: None, secret }) => secret.clone(),
-            _ => {
-                let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
-                format!(
-                    "gph_{}",
-                    hex::encode(random.map_err(|_| anyhow!("no random numbers"))?.expose())
-                )
-            }
-        };
-        self.keep(host, OwnToken { secret: secret.clone(), enrolled_with: None })?;
-        Ok(secret)
+        let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
+            .map_err(|_| anyhow!("no random numbers"))?;
+        let own = self.tokens.entry(host.to_owned()).or_default();
+        let secret = own
+            .offered
+            .get_or_insert_with(|| format!("gph_{}", hex::encode(random.expose())))
+            .clone();
+        self.save().map(|()| secret)
     }
 
     pub fn confirm(&mut self, host: &str, secret: String) {
+        self.tokens.insert(
+            host.to_owned(),
+            OwnToken { enrolled: Some((secret, self.hash.clone())), offered: None },
+        );
         // If this is not saved, the next start repeats the enrolment with the same secret.
-        _ = self.keep(host, OwnToken { secret, enrolled_with: Some(self.hash.clone()) });
+        _ = self.save();
     }
 
-    fn keep(&mut self, host: &str, token: OwnToken) -> Result<()> {
-        self.tokens.insert(host.to_owned(), token);
+    fn save(&self) -> Result<()> {
         self.state
             .try_save_privately(FILE, &self.tokens)
             .context("cannot keep this host's token in the spool's folder")

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::limits::Limits;
 use crate::error::{Error, Result};
 
 /// Whose data a query is about. One can be made only from a row that was found, and every function
@@ -62,7 +61,6 @@ pub struct Access {
     pub permissions: Vec<Permission>,
     pub teams: Teams,
     pub(super) costs_are_hidden: bool,
-    pub(super) limits: Limits,
 }
 
 /// Whom figures are for. Without costs, they come as if nothing had a price.
@@ -70,8 +68,6 @@ pub struct Access {
 pub struct Audience {
     pub organisation: OrganisationId,
     pub sees_costs: bool,
-    /// Background work has no such limit.
-    pub concurrent_queries: Option<i32>,
 }
 
 impl OrganisationId {
@@ -79,8 +75,8 @@ impl OrganisationId {
         self.0
     }
 
-    pub fn in_background(self) -> Audience {
-        Audience { organisation: self, sees_costs: true, concurrent_queries: None }
+    pub fn admins(self) -> Audience {
+        Audience { organisation: self, sees_costs: true }
     }
 }
 
@@ -148,14 +144,7 @@ impl Access {
     pub fn outside(organisation: OrganisationId, actor: &str) -> Self {
         let (permissions, teams) = Role::Admin.rights(Vec::new());
         let actor = actor.to_owned();
-        Self {
-            organisation,
-            actor,
-            permissions,
-            teams,
-            costs_are_hidden: false,
-            limits: Limits::USUAL,
-        }
+        Self { organisation, actor, permissions, teams, costs_are_hidden: false }
     }
 
     pub fn may(&self, permission: Permission) -> bool {
@@ -175,12 +164,7 @@ impl Access {
     }
 
     pub fn audience(&self) -> Audience {
-        let concurrent_queries = Some(self.limits.concurrent_queries);
-        Audience {
-            organisation: self.organisation,
-            sees_costs: self.sees_costs(),
-            concurrent_queries,
-        }
+        Audience { organisation: self.organisation, sees_costs: self.sees_costs() }
     }
 
     /// Whose allocations they may see.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use ipnet::IpNet;
-use sqlx::PgPool;
+use sqlx::{PgConnection, PgPool};
 
 use super::secret;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ const MOST: [(i32, &str); 3] = [
 
 /// It is counted before the password is checked, so that guesses in parallel count too.
 #[must_use]
-pub struct Attempt([Vec<u8>; 3]);
+pub struct Attempt(Vec<Vec<u8>>);
 
 impl Attempt {
     pub async fn begin(
@@ -33,6 +33,12 @@ impl Attempt {
         let network = IpNet::new(address.to_canonical(), 64).map_or(address, |net| net.network());
         let keys = [format!("{network} "), format!("{network} @{email}"), format!("@{email}")];
         let keys = keys.map(|key| secret::hash(&key));
+        // Nor can many strangers together, where the owner is signed in.
+        let query = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM sign_ins JOIN users ON users.id = user_id WHERE email = $1 AND address = $2)",
+        );
+        let is_familiar: bool = query.bind(email).bind(address.to_string()).fetch_one(pool).await?;
+        let keys = keys[..keys.len() - usize::from(is_familiar)].to_vec();
         for (key, (most, whose)) in keys.iter().zip(MOST) {
             let query = sqlx::query_as(
                 "INSERT INTO attempts VALUES ($1, 1, $3) ON CONFLICT (key) DO UPDATE
@@ -61,4 +67,10 @@ impl Attempt {
         }
         Ok(())
     }
+}
+
+/// Those that all addresses together made at an account.
+pub(super) async fn forget(db: &mut PgConnection, email: &str) -> Result<()> {
+    let query = sqlx::query("DELETE FROM attempts WHERE key = $1");
+    Ok(query.bind(secret::hash(&format!("@{email}"))).execute(db).await.map(drop)?)
 }

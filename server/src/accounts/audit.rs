@@ -4,12 +4,15 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 use sqlx::types::Json;
-use sqlx::{PgExecutor, PgPool};
+use sqlx::{PgConnection, PgExecutor, PgPool};
 use tracing::{error, info};
 use utoipa::ToSchema;
 
 use super::{Access, OrganisationId};
 use crate::error::Result;
+
+/// Whoever has the database, on the command line.
+pub const OPERATOR: &str = "the operator";
 
 #[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
 #[schema(as = AuditEntry)]
@@ -46,16 +49,17 @@ pub async fn record(
 }
 
 /// In each organisation that the user is in.
-pub async fn record_of_user(
-    pool: &PgPool,
+pub(super) async fn insert_of_user(
+    db: &mut PgConnection,
     user: i32,
     actor: &str,
     action: &str,
     email: &str,
 ) -> Result<()> {
     let query = sqlx::query_scalar("SELECT organisation_id FROM members WHERE user_id = $1");
-    for organisation in query.bind(user).fetch_all(pool).await? {
-        insert(pool, (organisation, actor), action, &serde_json::json!({"email": email})).await?;
+    for organisation in query.bind(user).fetch_all(&mut *db).await? {
+        insert(&mut *db, (organisation, actor), action, &serde_json::json!({"email": email}))
+            .await?;
     }
     Ok(())
 }

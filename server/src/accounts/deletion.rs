@@ -86,12 +86,13 @@ async fn empty(pool: &PgPool, organisation: OrganisationId, table: &str) -> Resu
     );
     let parts: Vec<String> = query.bind(table).fetch_all(pool).await?;
     for part in parts {
+        // Another replica may delete the same rows, so only seeing none shows that none is left.
         let sql = format!(
-            "DELETE FROM {part} WHERE ctid = ANY(ARRAY(
-                 SELECT ctid FROM {part} WHERE organisation_id = $1 LIMIT {ROWS_AT_ONCE}))"
+            "WITH batch AS (SELECT ARRAY(SELECT ctid FROM {part} WHERE organisation_id = $1 LIMIT {ROWS_AT_ONCE}) AS rows),
+                  gone AS (DELETE FROM {part} WHERE ctid = ANY((SELECT rows FROM batch)::tid[]))
+             SELECT cardinality(rows) > 0 FROM batch"
         );
-        let batch = || sqlx::query(AssertSqlSafe(&*sql)).bind(organisation).execute(pool);
-        while batch().await?.rows_affected() > 0 {}
+        while sqlx::query_scalar(AssertSqlSafe(&*sql)).bind(organisation).fetch_one(pool).await? {}
     }
     Ok(())
 }

@@ -11,11 +11,12 @@ use super::{Access, OrganisationId, audit, limits, secret};
 use crate::error::{Error, Result, check_text, require};
 
 /// Autoscaled hosts leave theirs behind.
+const TOKENS_FOR_A_HOST: i64 = 50;
 const MOST_HOST_TOKENS: i64 = 500_000;
-/// A GPU can move to another host once its last one has been silent for so long.
+/// A host's id, or its GPU, can pass to another once it has been silent for so long.
 const CLAIM_SECONDS: i64 = 600;
 
-/// A host that has a token keeps it: the enrolment token may be on the stolen host too.
+/// A host that has a token, or is reporting, keeps its id: the enrolment token may be on the stolen host too.
 pub async fn enrol(
     pool: &PgPool,
     enroller: &Access,
@@ -27,12 +28,29 @@ pub async fn enrol(
     let secret = secret.map_or_else(secret::generate, Ok)?;
     require!(secret::is_strong(&secret), "secret: needs 32 to 512 ASCII characters, and no spaces");
     let (organisation, hash) = (enroller.organisation, secret::hash(&secret));
-    limits::admit_host(pool, organisation, &host_id, now.timestamp()).await?;
-    let count = sqlx::query_scalar("SELECT count(*) < $2 FROM tokens WHERE organisation_id = $1");
-    require!(
-        count.bind(organisation).bind(MOST_HOST_TOKENS).fetch_one(pool).await?,
-        "there are {MOST_HOST_TOKENS} hosts' tokens already; revoke those of hosts that are gone"
+    let query = sqlx::query_as(
+        "SELECT * FROM tokens WHERE organisation_id = $1 AND host_key = $2 AND secret_hash = $3",
     );
+    if let Some(token) =
+        query.bind(organisation).bind(&host_id).bind(&hash).fetch_optional(pool).await?
+    {
+        return Ok(IssuedToken { token, secret });
+    }
+    limits::admit_host(pool, organisation, &host_id, now.timestamp()).await?;
+    let query = sqlx::query_as(
+        "SELECT least(hosts::bigint * $2, $3), (SELECT count(*) FROM tokens WHERE organisation_id = $1),
+                EXISTS (SELECT FROM hosts WHERE organisation_id = $1 AND key = $4 AND received_at > $5)
+         FROM organisations WHERE id = $1",
+    );
+    let query =
+        query.bind(organisation).bind(TOKENS_FOR_A_HOST).bind(MOST_HOST_TOKENS).bind(&host_id);
+    let (most, count, is_reporting): (i64, i64, bool) =
+        query.bind(now.timestamp() - CLAIM_SECONDS).fetch_one(pool).await?;
+    require!(count < most, "there are {most} tokens already; revoke those of hosts that are gone");
+    if is_reporting {
+        let why = "host_id: reports under another token; if that was this host, it can enrol after 10 silent minutes";
+        return Err(Error::Conflict(why.into()));
+    }
     let query = sqlx::query_as(
         "INSERT INTO tokens (organisation_id, name, scopes, host_key, secret_hash, created_by, created_at)
          VALUES ($1, $2, '{ingest}', $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING *",
@@ -42,13 +60,9 @@ pub async fn enrol(
         audit::record(pool, enroller, "host.enrol", &token).await;
         return Ok(IssuedToken { token, secret });
     }
-    let query = sqlx::query_as(
-        "SELECT * FROM tokens WHERE organisation_id = $1 AND host_key = $2 AND secret_hash = $3",
-    );
-    let repeated = query.bind(organisation).bind(host_id).bind(hash).fetch_optional(pool).await?;
     let taken = "host_id: is enrolled already, or the secret is in use; if the host lost its token, an \
                  admin can revoke that in Settings, Tokens";
-    Ok(IssuedToken { token: repeated.ok_or_else(|| Error::Conflict(taken.into()))?, secret })
+    Err(Error::Conflict(taken.into()))
 }
 
 impl HostToken {

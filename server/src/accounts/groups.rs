@@ -25,12 +25,9 @@ pub struct Identity {
     pub groups: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema, sqlx::FromRow)]
+#[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct GroupRule {
-    #[serde(skip_deserializing)]
-    #[schema(read_only)]
-    pub id: Option<i64>,
+pub struct NewGroupRule {
     /// As the provider names it, or `*` for everybody.
     pub group: String,
     /// Somebody in several groups gets the highest role, and all of the teams.
@@ -39,8 +36,16 @@ pub struct GroupRule {
     pub teams: Vec<String>,
 }
 
+#[derive(Debug, Serialize, ToSchema, sqlx::FromRow)]
+pub struct GroupRule {
+    pub id: i64,
+    pub group: String,
+    pub role: Role,
+    pub teams: Vec<String>,
+}
+
 /// It replaces any other for the same group.
-pub async fn set_rule(pool: &PgPool, by: &Access, rule: GroupRule) -> Result<GroupRule> {
+pub async fn set_rule(pool: &PgPool, by: &Access, rule: NewGroupRule) -> Result<GroupRule> {
     let organisation = organisations::get(pool, by.organisation).await?;
     if !organisation.single_sign_on {
         let why = "the operator has not opened single sign-on to this organisation; ask them";
@@ -93,24 +98,36 @@ pub async fn admit(
 ) -> Result<i32> {
     check_text(format_args!("sub"), &identity.subject)?;
     let (email, mut db) = (users::checked_email(&identity.email)?, pool.begin().await?);
+    let before = sqlx::query_scalar("SELECT email FROM users WHERE (issuer, subject) = ($1, $2)");
+    let before: Option<String> =
+        before.bind(&identity.issuer).bind(&identity.subject).fetch_optional(&mut *db).await?;
     // An account is tied to the provider only by somebody who is signed in to it. Anybody may have made it.
-    let query = sqlx::query_scalar(
+    let query = sqlx::query_as(
         "WITH known AS (
              UPDATE users SET email = CASE WHEN EXISTS (SELECT FROM users WHERE email = $1) THEN email ELSE $1 END
-             WHERE (issuer, subject) = ($2, $3) RETURNING id
+             WHERE (issuer, subject) = ($2, $3) RETURNING id, email
          ), new AS (
              INSERT INTO users (email, issuer, subject, created_at) SELECT $1, $2, $3, $4
              WHERE NOT EXISTS (SELECT FROM known)
-             ON CONFLICT (email) DO UPDATE SET issuer = $2, subject = $3 WHERE users.id = $5 RETURNING id)
-         SELECT id FROM known UNION ALL SELECT id FROM new",
+             ON CONFLICT (email) DO UPDATE SET issuer = $2, subject = $3 WHERE users.id = $5 RETURNING id, email)
+         SELECT * FROM known UNION ALL SELECT * FROM new",
     );
     let query = query.bind(&email).bind(&identity.issuer).bind(&identity.subject).bind(now);
-    let user = query.bind(signed_in).fetch_optional(&mut *db).await?.ok_or_else(|| {
+    let (user, email): (i32, String) = query.bind(signed_in).fetch_optional(&mut *db).await?.ok_or_else(|| {
         Error::Conflict(format!(
             "{email} has an account already; sign in with its password, and connect single sign-on \
-             on the Account page. The operator can reset the password"
+             on the Account page. If it is not yours, tell the operator"
         ))
     })?;
+    match before {
+        None => {
+            audit::insert_of_user(&mut db, user, &email, "single_sign_on.connect", &email).await?
+        }
+        Some(old) if old != email => {
+            audit::insert_of_user(&mut db, user, &old, "email.change", &email).await?
+        }
+        Some(_) => {}
+    }
     follow_groups(&mut db, (user, &email), &identity.groups).await?;
     db.commit().await?;
     Ok(user)

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
+use sqlx::{PgPool, PgTransaction};
 use utoipa::ToSchema;
 
 use super::members::{self, Standing};
-use super::users::{self, Credentials, Entrant, User};
+use super::users::{self, Credentials, Entrant, User, Verified};
 use super::{Access, OrganisationId, Role, audit, organisations, secret};
 use crate::error::{Error, Result, require};
 
@@ -74,13 +74,13 @@ pub async fn create(
     require!(open < MOST_OPEN, "there are {MOST_OPEN} open invitations already; withdraw some");
     let key = secret::generate()?;
     let query = sqlx::query_as(
-        "INSERT INTO invitations (organisation_id, email, role, teams, secret_hash, expires_at)
-         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (organisation_id, email) DO UPDATE
-         SET role = $3, teams = $4, secret_hash = $5, expires_at = $6 RETURNING *",
+        "INSERT INTO invitations (organisation_id, email, role, teams, secret_hash, expires_at, invited_by)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (organisation_id, email) DO UPDATE
+         SET role = $3, teams = $4, secret_hash = $5, expires_at = $6, invited_by = $7 RETURNING *",
     );
     let query = query.bind(organisation.id).bind(email).bind(role).bind(teams);
     let invitation: Invitation =
-        query.bind(secret::hash(&key)).bind(now + LIFE).fetch_one(pool).await?;
+        query.bind(secret::hash(&key)).bind(now + LIFE).bind(&by.actor).fetch_one(pool).await?;
     audit::record(pool, by, "invitation.create", &invitation).await;
     Ok(IssuedInvitation { invitation, url: format!("{site_url}/invitation?key={key}") })
 }
@@ -128,32 +128,44 @@ impl Offer {
         user.email == self.invitation.email
     }
 
-    /// The password is that of the address's account, or becomes it. Returns the user's id.
-    pub async fn accept(
+    /// The password is that of the address's account, or becomes it.
+    pub async fn accept_with_password(
         &self,
         pool: &PgPool,
-        signed_in: Option<&User>,
         given: Credentials,
         now: DateTime<Utc>,
-    ) -> Result<i32> {
-        let Invitation { id, email, role, teams, expires_at } = &self.invitation;
-        let entrant = match signed_in.filter(|user| self.is_for(user)) {
-            Some(user) => Entrant::Known(user.id),
-            None => {
-                Entrant::check(pool, Credentials { email: email.clone(), ..given }, now).await?
-            }
-        };
+    ) -> Result<Verified> {
+        let entrant = Entrant::check(
+            pool,
+            Credentials { email: self.invitation.email.clone(), ..given },
+            now,
+        )
+        .await?;
         let mut db = pool.begin().await?;
+        let verified = entrant.enter(&mut db, now).await?;
+        self.take(db, verified.user).await.map(|()| verified)
+    }
+
+    pub async fn accept_as(&self, pool: &PgPool, user: &User) -> Result<()> {
+        require!(self.is_for(user), "this invitation is for another address");
+        self.take(pool.begin().await?, user.id).await
+    }
+
+    async fn take(&self, mut db: PgTransaction<'_>, user: i32) -> Result<()> {
+        let Invitation { id, email, role, teams, expires_at } = &self.invitation;
         let taken = sqlx::query("DELETE FROM invitations WHERE id = $1 AND expires_at = $2");
         if taken.bind(id).bind(expires_at).execute(&mut *db).await?.rows_affected() == 0 {
             return Err(spent());
         }
-        let (user, standing) =
-            (entrant.enter(&mut db, now).await?, Standing { role: *role, teams: teams.clone() });
-        members::add(&mut db, self.organisation, user, &standing).await?;
+        members::add(
+            &mut db,
+            self.organisation,
+            user,
+            &Standing { role: *role, teams: teams.clone() },
+        )
+        .await?;
         audit::insert(&mut *db, (self.organisation, email), "invitation.accept", &self.invitation)
             .await?;
-        db.commit().await?;
-        Ok(user)
+        Ok(db.commit().await?)
     }
 }

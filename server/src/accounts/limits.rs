@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::OrganisationId;
 use crate::error::{Error, Result};
+use crate::gate::{Shares, Turn};
 
 const DAY_SECONDS: i64 = 86_400;
 /// The limit may be raised at any moment, so agents keep asking.
@@ -16,13 +17,14 @@ const RETRY_SECONDS: u64 = 60;
 /// Null is no limit.
 #[derive(Clone, Copy, Debug, Serialize, ToSchema, sqlx::FromRow)]
 pub struct Limits {
-    /// On each replica, with bursts of ten seconds' worth.
+    /// On each replica, with bursts of ten seconds' worth. Admins, agents, those who schedule and all others
+    /// each have this much, so that a flood from one kind shuts no other out.
     pub requests_per_second: Option<i32>,
     /// That have reported in the last day.
     pub hosts: Option<i32>,
     /// Pairs of a key and a value that it never had before, in a day of UTC.
     pub new_tags_per_day: Option<i32>,
-    /// Fleet queries on each replica. More wait their turn.
+    /// Requests on each replica, apart from pushes and allocations. More wait their turn.
     pub concurrent_queries: i32,
 }
 
@@ -31,14 +33,24 @@ impl Limits {
         requests_per_second: None,
         hosts: None,
         new_tags_per_day: Some(1_000_000),
-        concurrent_queries: 4,
+        concurrent_queries: 8,
     };
     pub const USUAL: Self = Self {
         requests_per_second: Some(200),
         hosts: Some(1_000),
         new_tags_per_day: Some(50_000),
-        concurrent_queries: 2,
+        // Of the four fleet queries that a replica runs at once, it leaves one.
+        concurrent_queries: 3,
     };
+
+    pub async fn await_turn(self, organisation: OrganisationId) -> Result<Turn> {
+        static QUERIES: Shares = Shares::new();
+        let turn =
+            QUERIES.enter(organisation.number(), self.concurrent_queries.max(1) as usize).await;
+        turn.ok_or_else(|| {
+            reached("concurrent_queries", self.concurrent_queries, "ask for less at once", 1)
+        })
+    }
 
     pub async fn store(self, db: impl PgExecutor<'_>, organisation: OrganisationId) -> Result<()> {
         let query = sqlx::query(
@@ -59,7 +71,7 @@ pub fn reached(limit: &str, value: impl Display, fix: &str, retry_seconds: u64) 
     Error::Limited { why, retry_seconds }
 }
 
-/// Refuses a host that was never seen, if the others fill the limit. `now` is in Unix seconds.
+/// Refuses a host that has not reported for a day, if the others fill the limit. `now` is in Unix seconds.
 pub async fn admit_host(
     pool: &PgPool,
     organisation: OrganisationId,
@@ -68,7 +80,7 @@ pub async fn admit_host(
 ) -> Result<()> {
     let query = sqlx::query_scalar::<_, i32>(
         "SELECT hosts FROM organisations WHERE id = $1 AND CASE WHEN hosts IS NOT NULL THEN
-             NOT EXISTS (SELECT FROM hosts WHERE organisation_id = $1 AND key = $2)
+             NOT EXISTS (SELECT FROM hosts WHERE organisation_id = $1 AND key = $2 AND received_at > $3)
              AND hosts <= (SELECT count(*) FROM hosts WHERE organisation_id = $1 AND received_at > $3) END",
     );
     match query.bind(organisation).bind(key).bind(now - DAY_SECONDS).fetch_optional(pool).await? {

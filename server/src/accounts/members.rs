@@ -49,7 +49,7 @@ impl Standing {
     }
 }
 
-/// Somebody who is a member already gets the new standing.
+/// Somebody whom groups made a member gets the new standing, unless it would take an admin away.
 pub(super) async fn add(
     db: &mut PgConnection,
     organisation: OrganisationId,
@@ -58,7 +58,8 @@ pub(super) async fn add(
 ) -> Result<()> {
     let query = sqlx::query(
         "INSERT INTO members (organisation_id, user_id, role, teams) VALUES ($1, $2, $3, $4)
-         ON CONFLICT (user_id, organisation_id) DO UPDATE SET role = $3, teams = $4, from_groups = false",
+         ON CONFLICT (user_id, organisation_id) DO UPDATE SET role = $3, teams = $4, from_groups = false
+         WHERE members.role <> 'admin' OR $3 = 'admin'",
     );
     query
         .bind(organisation)
@@ -123,7 +124,8 @@ pub async fn remove(pool: &PgPool, by: &Access, id: i64) -> Result<()> {
     Ok(db.commit().await?)
 }
 
-/// The admins stay locked, so that two cannot each demote the other.
+/// The admins stay locked, so that two cannot each demote the other. One who goes cannot come back by a link that
+/// they made.
 async fn to_change(
     db: &mut PgConnection,
     organisation: OrganisationId,
@@ -137,17 +139,28 @@ async fn to_change(
     if admins == [id] && !stays_admin {
         return Err(Error::Conflict("id: this is the last admin; make another first".into()));
     }
-    get(db, organisation, id).await
+    let member = get(&mut *db, organisation, id).await?;
+    if !stays_admin {
+        let query =
+            sqlx::query("DELETE FROM invitations WHERE organisation_id = $1 AND invited_by = $2");
+        query.bind(organisation).bind(&member.email).execute(db).await?;
+    }
+    Ok(member)
 }
 
-/// The organisations that a user is in, oldest first.
-pub async fn organisations_of(pool: &PgPool, user: i32) -> Result<Vec<Membership>> {
+/// The organisations that a user is in, oldest first. A password is no word on their groups, which they may
+/// have left.
+pub async fn organisations_of(
+    pool: &PgPool,
+    user: i32,
+    by_provider: bool,
+) -> Result<Vec<Membership>> {
     let query = sqlx::query_as(
         "SELECT members.id, organisation_id AS organisation, name, role, teams, first AS is_first
          FROM members JOIN organisations ON organisations.id = organisation_id
-         WHERE user_id = $1 AND deleted_at IS NULL ORDER BY organisation_id",
+         WHERE user_id = $1 AND deleted_at IS NULL AND ($2 OR NOT from_groups) ORDER BY organisation_id",
     );
-    Ok(query.bind(user).fetch_all(pool).await?)
+    Ok(query.bind(user).bind(by_provider).fetch_all(pool).await?)
 }
 
 #[derive(Clone, Debug, sqlx::FromRow)]

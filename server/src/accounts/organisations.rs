@@ -161,6 +161,9 @@ pub async fn change(
 
 /// Only the operator may, since a rule shows its organisation who is in the group.
 pub async fn allow_single_sign_on(pool: &PgPool, id: OrganisationId, allowed: bool) -> Result<()> {
-    let query = sqlx::query("UPDATE organisations SET single_sign_on = $2 WHERE id = $1");
+    let query = sqlx::query(
+        "WITH removed AS (DELETE FROM members WHERE organisation_id = $1 AND from_groups AND NOT $2)
+         UPDATE organisations SET single_sign_on = $2 WHERE id = $1",
+    );
     Ok(query.bind(id).bind(allowed).execute(pool).await.map(drop)?)
 }

@@ -6,21 +6,26 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::organisations::Organisation;
-use super::{OrganisationId, limits, secret};
+use super::{Access, OrganisationId, Permission, limits, secret};
 use crate::error::Result;
 
 /// So long a rest may be spent at once.
 const BURST: Duration = Duration::from_secs(10);
 const MOST_REFUSED_SECRETS: usize = 10_000;
 
+/// Callers of an organisation, by the first of [`CLASSES`] that they have.
+type Class = (OrganisationId, Option<Permission>);
+
+const CLASSES: [Permission; 3] = [Permission::Admin, Permission::Ingest, Permission::Schedule];
+
 #[derive(Default)]
 pub struct Rates(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    paces: HashMap<OrganisationId, Pace>,
+    paces: HashMap<Class, Pace>,
     /// By hash: whose are the secrets that were refused.
-    refused: HashMap<Vec<u8>, OrganisationId>,
+    refused: HashMap<Vec<u8>, Class>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,18 +65,19 @@ impl Rates {
     /// Before the secret is looked up, so that a flood costs the database nothing.
     pub fn precheck(&self, secret: &str) -> Result<()> {
         let (hash, state) = (secret::hash(secret), self.state());
-        let pace = state.refused.get(&hash).and_then(|organisation| state.paces.get(organisation));
+        let pace = state.refused.get(&hash).and_then(|class| state.paces.get(class));
         pace.copied().map_or(Ok(()), |mut pace| pace.check(Instant::now()))
     }
 
-    pub fn count(&self, organisation: &Organisation, secret: &str) -> Result<()> {
+    pub fn count(&self, organisation: &Organisation, caller: &Access, secret: &str) -> Result<()> {
+        let class = (organisation.id, CLASSES.into_iter().find(|&own| caller.may(own)));
         let (mut state, now) = (self.state(), Instant::now());
         let Some(per_second) = organisation.limits.requests_per_second else {
-            state.paces.remove(&organisation.id);
+            state.paces.remove(&class);
             return Ok(());
         };
         let fresh = Pace::new(per_second.unsigned_abs(), now);
-        let pace = state.paces.entry(organisation.id).or_insert(fresh);
+        let pace = state.paces.entry(class).or_insert(fresh);
         if pace.per_second != fresh.per_second {
             *pace = fresh;
         }
@@ -79,7 +85,7 @@ impl Rates {
             if state.refused.len() >= MOST_REFUSED_SECRETS {
                 state.refused.clear();
             }
-            state.refused.insert(secret::hash(secret), organisation.id);
+            state.refused.insert(secret::hash(secret), class);
         })
     }
 }

@@ -2,10 +2,10 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::json;
-use sqlx::{PgConnection, PgExecutor, PgPool};
+use sqlx::{PgConnection, PgExecutor, PgPool, PgTransaction};
 
 use super::members::{self, Standing};
-use super::users::{Credentials, Entrant};
+use super::users::{Credentials, Entrant, Verified};
 use super::{OrganisationId, audit, organisations, secret};
 use crate::database::Lock;
 use crate::error::{Error, Result, check_text, require};
@@ -14,8 +14,8 @@ const LINK_LIFE: TimeDelta = TimeDelta::days(1);
 /// Each comes with limits of its own, which would otherwise mean nothing.
 const MOST_FOUNDED: i64 = 5;
 
-/// The organisation, and its admin's id.
-pub type Founded = (OrganisationId, i32);
+/// The organisation, and its admin.
+pub type Founded = (OrganisationId, Verified);
 
 /// The operator's organisation, while it has no admin.
 pub async fn waiting(db: impl PgExecutor<'_>) -> Result<Option<OrganisationId>> {
@@ -74,10 +74,10 @@ pub async fn complete(
          UPDATE organisations SET name = $2, claimed = true WHERE id = $1",
     );
     query.bind(organisation).bind(name.trim()).execute(&mut *db).await?;
-    let user = admin.enter(&mut db, now).await?;
-    appoint(&mut db, (organisation, user), name).await?;
+    let admin = admin.enter(&mut db, now).await?;
+    appoint(&mut db, organisation, admin.user, name).await?;
     db.commit().await?;
-    Ok((organisation, user))
+    Ok((organisation, admin))
 }
 
 /// Where sign-up is open.
@@ -88,40 +88,44 @@ pub async fn sign_up(
     now: DateTime<Utc>,
 ) -> Result<Founded> {
     check_text(format_args!("organisation"), name.trim())?;
-    found_with(pool, name, Entrant::check(pool, admin, now).await?, now).await
+    let (admin, mut db) = (Entrant::check(pool, admin, now).await?, pool.begin().await?);
+    let admin = admin.enter(&mut db, now).await?;
+    Ok((found(db, name, admin.user, now).await?, admin))
 }
 
-/// For somebody who is signed in.
-pub async fn found(pool: &PgPool, name: &str, user: i32, now: DateTime<Utc>) -> Result<Founded> {
-    found_with(pool, name, Entrant::Known(user), now).await
-}
-
-async fn found_with(
-    pool: &PgPool,
+/// For an account that is known to be the caller's.
+pub async fn found(
+    mut db: PgTransaction<'_>,
     name: &str,
-    admin: Entrant,
+    user: i32,
     now: DateTime<Utc>,
-) -> Result<Founded> {
-    let mut db = pool.begin().await?;
+) -> Result<OrganisationId> {
     Lock::FirstAccount.hold(&mut db).await?;
-    let user = admin.enter(&mut db, now).await?;
     let query = sqlx::query_scalar(
-        "SELECT count(*) < $2 OR coalesce(bool_or(first), false) FROM members
-         JOIN organisations ON organisations.id = organisation_id WHERE user_id = $1 AND role = 'admin'",
+        "SELECT count(*) < $2 OR EXISTS (SELECT FROM members JOIN organisations ON organisations.id = organisation_id
+                                         WHERE user_id = $1 AND role = 'admin' AND first)
+         FROM organisations WHERE founded_by = $1",
     );
     require!(
         query.bind(user).bind(MOST_FOUNDED).fetch_one(&mut *db).await?,
-        "organisation: you are an admin of {MOST_FOUNDED} already; ask the operator for another"
+        "organisation: you have made {MOST_FOUNDED} already; ask the operator for another"
     );
-    let founded = (organisations::create(&mut db, name, now).await?, user);
-    appoint(&mut db, founded, name).await?;
+    let organisation = organisations::create(&mut db, name, now).await?;
+    appoint(&mut db, organisation, user, name).await?;
     db.commit().await?;
-    Ok(founded)
+    Ok(organisation)
 }
 
-async fn appoint(db: &mut PgConnection, (organisation, user): Founded, name: &str) -> Result<()> {
+async fn appoint(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    user: i32,
+    name: &str,
+) -> Result<()> {
     members::add(db, organisation, user, &Standing::ADMIN).await?;
-    let email = sqlx::query_scalar("SELECT email FROM users WHERE id = $1").bind(user);
+    let email = sqlx::query_scalar(
+        "WITH noted AS (UPDATE organisations SET founded_by = $1 WHERE id = $2) SELECT email FROM users WHERE id = $1",
+    ).bind(user).bind(organisation);
     let email: String = email.fetch_one(&mut *db).await?;
     audit::insert(db, (organisation, &email), "organisation.create", &json!({"name": name.trim()}))
         .await

@@ -9,17 +9,31 @@ use sqlx::PgPool;
 
 use super::members::{self, Membership, Standing};
 use super::organisations::{self, Organisation};
-use super::users::{self, User};
+use super::users::{self, User, Verified};
 use super::{Access, OrganisationId, Role, secret};
 use crate::error::{Error, Result};
 
-pub const LIFE: TimeDelta = TimeDelta::days(14);
-/// Short, so that the provider's word on who is in which group soon counts.
-pub const SINGLE_SIGN_ON_LIFE: TimeDelta = TimeDelta::hours(12);
 /// Spares most requests a write.
 pub(super) const LAST_USE_STEP: TimeDelta = TimeDelta::minutes(5);
 /// For each user. A new one ends the oldest.
 const MOST_SIGN_INS: i64 = 50;
+
+/// Why a browser may be signed in.
+pub enum Proof {
+    Password(Verified),
+    Provider { user: i32 },
+    DemoLink,
+}
+
+impl Proof {
+    pub fn life(&self) -> TimeDelta {
+        match self {
+            // Short, so that the provider's word on who is in which group soon counts.
+            Self::Provider { .. } => TimeDelta::hours(12),
+            _ => TimeDelta::days(14),
+        }
+    }
+}
 
 /// Where a request comes from.
 #[derive(Clone, Debug)]
@@ -34,6 +48,7 @@ pub struct SignIn {
     pub id: i64,
     user_id: Option<i32>,
     chosen: Option<OrganisationId>,
+    by_provider: bool,
     pub address: String,
     pub browser: String,
     pub created_at: DateTime<Utc>,
@@ -72,28 +87,42 @@ impl std::ops::Deref for Viewer {
 /// Returns the new sign-in's secret.
 pub async fn start(
     pool: &PgPool,
-    (user, chosen): (Option<i32>, Option<OrganisationId>),
+    proof: &Proof,
+    chosen: Option<OrganisationId>,
     origin: &Origin,
-    life: TimeDelta,
     now: DateTime<Utc>,
 ) -> Result<String> {
+    let (user, password_hash) = match proof {
+        Proof::Password(Verified { user, password_hash }) => (Some(user), Some(password_hash)),
+        Proof::Provider { user } => (Some(user), None),
+        Proof::DemoLink => (None, None),
+    };
     let secret = secret::generate()?;
+    // The password may have been changed while it was being checked.
     let query = sqlx::query(
         "WITH oldest AS (DELETE FROM sign_ins WHERE id IN (
              SELECT id FROM sign_ins WHERE user_id = $2 ORDER BY id DESC OFFSET $8 - 1))
-         INSERT INTO sign_ins (secret_hash, user_id, chosen, address, browser, created_at, last_seen_at, expires_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $6, $7)",
+         INSERT INTO sign_ins (secret_hash, user_id, chosen, address, browser, created_at, last_seen_at, expires_at, by_provider)
+         SELECT $1, $2, $3, $4, $5, $6, $6, $7, $9
+         WHERE $10::text IS NULL OR EXISTS (SELECT FROM users WHERE id = $2 AND password_hash = $10 FOR SHARE)",
     );
-    let query = query.bind(secret::hash(&secret)).bind(user).bind(chosen);
-    let query = query.bind(origin.address.to_string()).bind(fitted(&origin.browser));
-    query.bind(now).bind(now + life).bind(MOST_SIGN_INS).execute(pool).await?;
-    Ok(secret)
+    let query =
+        query.bind(secret::hash(&secret)).bind(user).bind(chosen).bind(origin.address.to_string());
+    let query =
+        query.bind(fitted(&origin.browser)).bind(now).bind(now + proof.life()).bind(MOST_SIGN_INS);
+    let query = query.bind(matches!(proof, Proof::Provider { .. })).bind(password_hash);
+    match query.execute(pool).await?.rows_affected() {
+        0 => Err(Error::Forbidden("the password has just been changed; sign in again".into())),
+        _ => Ok(secret),
+    }
 }
 
 pub async fn person(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<Option<Person>> {
     let query = sqlx::query_as("SELECT * FROM sign_ins WHERE secret_hash = $1 AND expires_at > $2");
     let found = query.bind(secret::hash(secret)).bind(now).fetch_optional(pool).await?;
-    let Some(SignIn { id, user_id, chosen, last_seen_at, .. }) = found else { return Ok(None) };
+    let Some(SignIn { id, user_id, chosen, by_provider, last_seen_at, .. }) = found else {
+        return Ok(None);
+    };
     if now - last_seen_at > LAST_USE_STEP {
         // Pages still open on a database that takes no writes.
         let query = sqlx::query("UPDATE sign_ins SET last_seen_at = $2 WHERE id = $1");
@@ -101,7 +130,7 @@ pub async fn person(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<O
     }
     let mut person = Person { sign_in: id, user: None, memberships: Vec::new(), chosen };
     if let Some(user) = user_id {
-        person.memberships = members::organisations_of(pool, user).await?;
+        person.memberships = members::organisations_of(pool, user, by_provider).await?;
         let Some(user) = users::get(pool, user).await? else { return Ok(None) };
         person.user = Some(user);
     }
@@ -121,14 +150,8 @@ impl Person {
         let home = organisations::get(pool, organisation).await?;
         let (permissions, teams) = standing.role.rights(standing.teams);
         let actor = self.user.as_ref().map_or("a visitor", |user| &user.email).to_owned();
-        let access = Access {
-            organisation,
-            actor,
-            permissions,
-            teams,
-            costs_are_hidden: home.hides_costs,
-            limits: home.limits,
-        };
+        let access =
+            Access { organisation, actor, permissions, teams, costs_are_hidden: home.hides_costs };
         Ok(Some(Viewer { person: self.clone(), access, role: standing.role, member, home }))
     }
 

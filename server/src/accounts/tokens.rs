@@ -282,7 +282,6 @@ impl Found {
             permissions,
             teams: if self.team.is_some() { Teams::Only(team) } else { Teams::All },
             costs_are_hidden: self.home.hides_costs,
-            limits: self.home.limits,
         };
         let host = self.host_key.map(|key| HostToken {
             id: self.token_id,

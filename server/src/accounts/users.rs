@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, PgPool};
 
-use super::attempts::Attempt;
-use super::{passwords, secret};
+use super::attempts::{self, Attempt};
+use super::{audit, passwords, secret};
 use crate::error::{Error, Result, check_text, require};
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -25,9 +25,15 @@ pub struct Credentials {
     pub address: IpAddr,
 }
 
+/// Somebody who gave the password that has this hash.
+pub struct Verified {
+    pub(super) user: i32,
+    pub(super) password_hash: String,
+}
+
 /// Somebody who has shown that an account is theirs, or who may have a new one.
 pub(super) enum Entrant {
-    Known(i32),
+    Known(Verified),
     New { email: String, password_hash: String },
 }
 
@@ -55,13 +61,19 @@ pub(super) async fn find(pool: &PgPool, email: &str) -> Result<Option<(i32, Opti
     Ok(query.bind(email).fetch_optional(pool).await?)
 }
 
-/// The user's id.
-pub async fn authenticate(pool: &PgPool, given: Credentials, now: DateTime<Utc>) -> Result<i32> {
+pub async fn authenticate(
+    pool: &PgPool,
+    given: Credentials,
+    now: DateTime<Utc>,
+) -> Result<Verified> {
     let email = checked_email(&given.email)?;
     let attempt = Attempt::begin(pool, given.address, &email, now).await?;
-    let (id, hash) = find(pool, &email).await?.unzip();
-    match (passwords::verify(given.password, hash.flatten()).await?, id) {
-        (true, Some(id)) => attempt.succeed(pool).await.map(|()| id),
+    let (user, hash) =
+        find(pool, &email).await?.and_then(|(user, hash)| Some((user, hash?))).unzip();
+    match (passwords::verify(given.password, hash.clone()).await?, user.zip(hash)) {
+        (true, Some((user, password_hash))) => {
+            attempt.succeed(pool).await.map(|()| Verified { user, password_hash })
+        }
         _ => Err(Error::Unauthenticated("that email and password do not match".into())),
     }
 }
@@ -78,7 +90,7 @@ impl Entrant {
             return authenticate(pool, given, now).await.map(Self::Known).map_err(
                 |error| match error {
                     Error::Unauthenticated(_) => Error::Unauthenticated(
-                        "that address has an account, with another password or with single sign-on"
+                        "that address has an account, with another password or with single sign-on; if it is not yours, tell the operator"
                             .into(),
                     ),
                     other => other,
@@ -91,56 +103,87 @@ impl Entrant {
         Ok(Self::New { email, password_hash: passwords::hash(given.password).await? })
     }
 
-    pub(super) async fn enter(self, db: &mut PgConnection, now: DateTime<Utc>) -> Result<i32> {
+    pub(super) async fn enter(self, db: &mut PgConnection, now: DateTime<Utc>) -> Result<Verified> {
         let (email, password_hash) = match self {
-            Self::Known(id) => return Ok(id),
+            Self::Known(verified) => return Ok(verified),
             Self::New { email, password_hash } => (email, password_hash),
         };
         let query = sqlx::query_scalar(
             "INSERT INTO users (email, password_hash, created_at) VALUES ($1, $2, $3)
              ON CONFLICT DO NOTHING RETURNING id",
         );
-        let made = query.bind(email).bind(password_hash).bind(now).fetch_optional(db).await?;
-        made.ok_or_else(|| Error::Conflict("email: has just been given an account; sign in".into()))
+        let made = query.bind(email).bind(&password_hash).bind(now).fetch_optional(db).await?;
+        let user = made.ok_or_else(|| {
+            Error::Conflict("email: has just been given an account; sign in".into())
+        })?;
+        Ok(Verified { user, password_hash })
     }
 }
 
-/// Ends every sign-in but `kept`. Returns the user's id.
+/// Ends every sign-in but `kept`.
 pub async fn change_password(
     pool: &PgPool,
     current: Credentials,
     new: String,
     kept: i64,
     now: DateTime<Utc>,
-) -> Result<i32> {
+) -> Result<()> {
     passwords::check(&new)?;
-    let id = authenticate(pool, current, now).await?;
-    let query = sqlx::query(
-        "WITH ended AS (DELETE FROM sign_ins WHERE user_id = $1 AND id <> $3)
-         UPDATE users SET password_hash = $2 WHERE id = $1",
-    );
-    query.bind(id).bind(passwords::hash(new).await?).bind(kept).execute(pool).await?;
-    Ok(id)
+    let email = current.email.clone();
+    let Verified { user, password_hash } = authenticate(pool, current, now).await?;
+    let (new_hash, mut db) = (passwords::hash(new).await?, pool.begin().await?);
+    let query =
+        sqlx::query("UPDATE users SET password_hash = $3 WHERE id = $1 AND password_hash = $2");
+    if query.bind(user).bind(password_hash).bind(new_hash).execute(&mut *db).await?.rows_affected()
+        == 0
+    {
+        return Err(Error::Conflict("the password has just been changed by somebody else".into()));
+    }
+    // In a later statement, which sees any sign-in that the first had to wait for.
+    sqlx::query("DELETE FROM sign_ins WHERE user_id = $1 AND id <> $2")
+        .bind(user)
+        .bind(kept)
+        .execute(&mut *db)
+        .await?;
+    audit::insert_of_user(&mut db, user, &email, "password.change", &email).await?;
+    Ok(db.commit().await?)
 }
 
-/// For the operator. It shuts out whoever had the account: its sign-ins, its personal tokens and its
-/// tie to single sign-on all end. Returns the user's id and the new password.
+/// Locks the account for one of the operator's changes, and notes that in its organisations.
+async fn take(db: &mut PgConnection, email: &str, action: &str) -> Result<i32> {
+    let email = checked_email(email)?;
+    let query = sqlx::query_scalar("SELECT id FROM users WHERE email = $1 FOR UPDATE");
+    let unknown = || Error::NotFound(format!("{email} has no account; an admin can invite it"));
+    let user = query.bind(&email).fetch_optional(&mut *db).await?.ok_or_else(unknown)?;
+    attempts::forget(db, &email).await?;
+    audit::insert_of_user(db, user, audit::OPERATOR, action, &email).await.map(|()| user)
+}
+
+/// For the operator. It shuts out whoever had the account: its sign-ins, its personal tokens and its tie to
+/// single sign-on all end. Returns the new password.
 pub async fn reset_password(
     pool: &PgPool,
     email: &str,
     password: Option<String>,
-) -> Result<(i32, String)> {
-    let (email, password) = (checked_email(email)?, password.map_or_else(secret::generate, Ok)?);
-    let query = sqlx::query_scalar(
-        "WITH account AS (UPDATE users SET password_hash = $2, issuer = NULL, subject = NULL
-                          WHERE email = $1 RETURNING id),
-         ended AS (DELETE FROM sign_ins USING account WHERE user_id = account.id),
-         left_groups AS (DELETE FROM members USING account WHERE user_id = account.id AND from_groups),
-         revoked AS (DELETE FROM tokens USING members, account
-                     WHERE member_id = members.id AND user_id = account.id)
-         SELECT id FROM account",
+) -> Result<String> {
+    let password = password.map_or_else(secret::generate, Ok)?;
+    let (hash, mut db) = (passwords::hash(password.clone()).await?, pool.begin().await?);
+    let user = take(&mut db, email, "password.reset").await?;
+    let query = sqlx::query(
+        "WITH ended AS (DELETE FROM sign_ins WHERE user_id = $1),
+              left_groups AS (DELETE FROM members WHERE user_id = $1 AND from_groups),
+              revoked AS (DELETE FROM tokens USING members WHERE member_id = members.id AND user_id = $1)
+         UPDATE users SET password_hash = $2, issuer = NULL, subject = NULL WHERE id = $1",
     );
-    let id = query.bind(&email).bind(passwords::hash(password.clone()).await?).fetch_optional(pool);
-    let unknown = || Error::NotFound(format!("{email} has no account; an admin can invite it"));
-    Ok((id.await?.ok_or_else(unknown)?, password))
+    query.bind(user).bind(hash).execute(&mut *db).await?;
+    db.commit().await?;
+    Ok(password)
+}
+
+/// For the operator. It frees an address that somebody else has taken.
+pub async fn delete(pool: &PgPool, email: &str) -> Result<()> {
+    let mut db = pool.begin().await?;
+    let user = take(&mut db, email, "account.delete").await?;
+    sqlx::query("DELETE FROM users WHERE id = $1").bind(user).execute(&mut *db).await?;
+    Ok(db.commit().await?)
 }

@@ -13,18 +13,27 @@ use crate::accounts::tokens::{self, Bearer};
 use crate::accounts::{Access, Permission};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
+use crate::gate::Turn;
 use crate::requests;
 use crate::upload::Upload;
 
-/// Lets a request through if its token has one of the scopes.
+/// What a group of routes asks of its callers.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// The token needs one of them.
+    pub any_of: &'static [Permission],
+    /// It counts against `concurrent_queries`. Pushes and the scheduler have queues of their own.
+    pub is_query: bool,
+}
+
 pub async fn guard(
-    State(any_of): State<&'static [Permission]>,
+    State(terms): State<Terms>,
     Extension(app): Extension<App>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    match bearer(&app, request.headers(), any_of).await {
-        Ok(bearer) => {
+    match admit(&app, request.headers(), terms).await {
+        Ok((bearer, _turn)) => {
             request.extensions_mut().insert(bearer);
             Ok(next.run(request).await)
         }
@@ -47,7 +56,11 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
     Ok(secret.trim())
 }
 
-pub async fn bearer(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Result<Bearer> {
+pub async fn admit(
+    app: &App,
+    headers: &HeaderMap,
+    Terms { any_of, is_query }: Terms,
+) -> Result<(Bearer, Option<Turn>)> {
     let secret = secret(headers)?;
     app.rates.precheck(secret)?;
     let bearer = {
@@ -55,7 +68,7 @@ pub async fn bearer(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Re
         tokens::bearer(&app.store.pool, secret, app.store.clock.now()).await?
     };
     requests::note_caller(&bearer.access);
-    app.rates.count(&bearer.home, secret)?;
+    app.rates.count(&bearer.home, &bearer.access, secret)?;
     if !any_of.iter().any(|&scope| bearer.access.may(scope)) {
         let names = |scopes: &[Permission]| Vec::from_iter(scopes.iter().map(|scope| scope.name()));
         return Err(Error::Forbidden(format!(
@@ -64,7 +77,9 @@ pub async fn bearer(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Re
             names(&bearer.access.permissions).join(", ")
         )));
     }
-    Ok(bearer)
+    let turn =
+        if is_query { Some(bearer.home.limits.await_turn(bearer.home.id).await?) } else { None };
+    Ok((bearer, turn))
 }
 
 impl FromRequestParts<App> for Bearer {

@@ -10,14 +10,15 @@ use super::problem::Problem;
 use crate::accounts::tokens::Bearer;
 use crate::app::App;
 use crate::error::Error;
-use crate::gate::FairGate;
+use crate::gate::{Gate, Shares};
 use crate::ingest::{self, Encoding};
 use crate::upload::Upload;
 
 /// Enough for commits to share a flush to disk. Each can hold an expanded body in memory.
 const AT_ONCE: usize = 8;
 
-static BATCHES: FairGate = FairGate::new(AT_ONCE, "batches");
+static BATCHES: Gate = Gate::new(AT_ONCE, "batches");
+static SHARES: Shares = Shares::new();
 
 /// Store one host's samples.
 ///
@@ -35,7 +36,9 @@ pub async fn ingest(
     home.check_real()?;
     let encoding = Encoding::from_header(headers.get(CONTENT_ENCODING).map(|v| v.as_bytes()))?;
     let body = upload.receive(Some(home.id), limits::BODY_BYTES).await?;
-    let slot = BATCHES.enter(home.id.number(), Some(AT_ONCE), None).await?;
+    let share =
+        SHARES.enter(home.id.number(), if home.is_first { AT_ONCE } else { AT_ONCE / 2 }).await;
+    let slot = (share.ok_or_else(|| BATCHES.busy())?, BATCHES.enter().await?);
     // The slot goes with the work, which runs on even if its client leaves.
     let decoding = spawn_blocking(move || (ingest::decode(body.as_ref(), encoding), slot));
     let (batch, _slot) = decoding.await.map_err(Error::from)?;

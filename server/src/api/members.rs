@@ -9,7 +9,7 @@ use super::body::JsonBody;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
 use crate::accounts::Access;
-use crate::accounts::groups::{self, GroupRule};
+use crate::accounts::groups::{self, GroupRule, NewGroupRule};
 use crate::accounts::invitations::{self, Invitation, IssuedInvitation, NewInvitation};
 use crate::accounts::members::{self, Member, MemberList, Standing};
 use crate::app::App;
@@ -113,12 +113,12 @@ pub async fn list_group_rules(
 }
 
 /// Set what a group gets, from each person's next single sign-on.
-#[utoipa::path(put, path = "/api/v1/group-rules", tag = "members", request_body = GroupRule,
+#[utoipa::path(put, path = "/api/v1/group-rules", tag = "members", request_body = NewGroupRule,
     responses((status = 200, description = "As it is stored", body = GroupRule)))]
 pub async fn set_group_rule(
     State(app): State<App>,
     access: Access,
-    JsonBody(rule): JsonBody<GroupRule>,
+    JsonBody(rule): JsonBody<NewGroupRule>,
 ) -> Result<Json<GroupRule>, Problem> {
     Ok(Json(groups::set_rule(&app.store.pool, &access, rule).await?))
 }

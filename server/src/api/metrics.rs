@@ -4,6 +4,8 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use tokio::time::{Instant, timeout_at};
+use tracing::warn;
 
 use super::auth;
 use super::problem::Problem;
@@ -27,7 +29,8 @@ pub async fn scrape(
     if app.metrics_token_hash == Some(secret::hash(auth::secret(&headers)?)) {
         for_the_operator(&app, &mut page).await;
     } else {
-        let Bearer { access, home, .. } = auth::bearer(&app, &headers, &[Permission::Read]).await?;
+        let terms = auth::Terms { any_of: &[Permission::Read], is_query: true };
+        let (Bearer { access, home, .. }, _turn) = auth::admit(&app, &headers, terms).await?;
         match home.is_operators() && access.is_admin() {
             true => for_the_operator(&app, &mut page).await,
             false => metrics::of_fleet(&mut page, &app.store, access.audience()).await?,
@@ -41,14 +44,23 @@ async fn for_the_operator(app: &App, page: &mut Page) {
     const PATIENCE: Duration = Duration::from_secs(8);
     let store = &app.store;
     app.meters.write(page, &store.pool);
-    let stored = async {
-        metrics::of_storage(page, store, app.own_database.as_deref()).await?;
+    let deadline = Instant::now() + PATIENCE;
+    let storage =
+        timeout_at(deadline, metrics::of_storage(page, store, app.own_database.as_deref()));
+    let is_up = storage.await.is_ok_and(|read| read.is_ok());
+    page.gauge("gpuherd_database_up", "Whether this scrape could read the database in time.")
+        .add(&[], u8::from(is_up));
+    let fleet = async {
         match organisations::operators(&store.pool).await? {
-            Some(first) => metrics::of_fleet(page, store, first.id.in_background()).await,
+            Some(first) => metrics::of_fleet(page, store, first.id.admins()).await,
             None => Ok(()),
         }
     };
-    let is_whole = tokio::time::timeout(PATIENCE, stored).await.is_ok_and(|read| read.is_ok());
-    page.gauge("gpuherd_database_up", "Whether this scrape could read the database in time.")
-        .add(&[], u8::from(is_whole));
+    if is_up {
+        match timeout_at(deadline, fleet).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warn!("a scrape lacks the fleet: {}", error.with_causes()),
+            Err(_) => warn!("a scrape lacks the fleet, since other queries kept it waiting"),
+        }
+    }
 }

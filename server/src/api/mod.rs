@@ -41,6 +41,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
+use self::auth::Terms;
 use self::problem::{Problem, ProblemDocument};
 use crate::accounts::Permission;
 use crate::app::App;
@@ -64,7 +65,9 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme(document::SCHEME, bearer);
     problem::describe(&mut document);
-    serde_json::json!(document)
+    let mut json = serde_json::json!(document);
+    document::open_extended_schemas(&mut json["components"]["schemas"]);
+    json
 });
 
 /// Every route is in a group, which says what scope its token needs.
@@ -113,13 +116,16 @@ fn routes() -> OpenApiRouter<App> {
     ];
     let scheduling = [
         routes!(allocations::create_allocation),
-        routes!(allocations::dry_run),
         routes!(allocations::release_allocation),
         routes!(allocations::renew_allocation),
         routes!(allocations::confirm_allocation),
+    ];
+    let for_a_team = [
+        routes!(allocations::dry_run),
         routes!(policies::extend_allocation),
         routes!(findings::change_finding),
     ];
+    let [queries, queued] = [true, false].map(|is_query| move |any_of| Terms { any_of, is_query });
     let administering = [
         routes!(hosts::change_host),
         routes!(team_rules::list_rules, team_rules::create_rule),
@@ -162,24 +168,25 @@ fn routes() -> OpenApiRouter<App> {
         routes!(organisation::get_status),
     ];
     (open.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), OpenApiRouter::routes))
-        .merge(needing(&[Ingest], [routes!(ingest::ingest)]))
-        .merge(needing(&[Enrol], [routes!(tokens::enrol_host)]))
-        .merge(needing(&[Read], reading))
-        .merge(needing(&[Read, Schedule], watching_the_scheduler))
-        .merge(needing(&[Schedule], scheduling))
-        .merge(needing(&[Admin], administering))
+        .merge(needing(queued(&[Ingest]), [routes!(ingest::ingest)]))
+        .merge(needing(queries(&[Enrol]), [routes!(tokens::enrol_host)]))
+        .merge(needing(queries(&[Read]), reading))
+        .merge(needing(queued(&[Read, Schedule]), watching_the_scheduler))
+        .merge(needing(queued(&[Schedule]), scheduling))
+        .merge(needing(queries(&[Schedule]), for_a_team))
+        .merge(needing(queries(&[Admin]), administering))
 }
 
 fn needing(
-    any_of: &'static [Permission],
+    terms: Terms,
     routes: impl IntoIterator<Item = UtoipaMethodRouter<App>>,
 ) -> OpenApiRouter<App> {
     let guarded = |(schemas, paths, handlers): UtoipaMethodRouter<App>| {
-        (schemas, paths, handlers.route_layer(from_fn_with_state(any_of, auth::guard)))
+        (schemas, paths, handlers.route_layer(from_fn_with_state(terms, auth::guard)))
     };
     let mut router =
         routes.into_iter().map(guarded).fold(OpenApiRouter::new(), OpenApiRouter::routes);
-    document::require(router.get_openapi_mut(), any_of);
+    document::require(router.get_openapi_mut(), terms.any_of);
     router
 }
 

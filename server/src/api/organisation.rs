@@ -13,6 +13,7 @@ use crate::accounts::{Access, deletion};
 use crate::app::App;
 use crate::export;
 use crate::status::{self, Status};
+use crate::telemetry::Window;
 
 /// The token's organisation, with its limits.
 #[utoipa::path(get, path = "/api/v1/organisation", tag = "organisation",
@@ -48,12 +49,18 @@ pub async fn delete_organisation(
 
 /// All of its data but its secrets, as one JSON object on each line. A whole export ends with the type `end`.
 #[utoipa::path(get, path = "/api/v1/organisation/export", tag = "organisation",
+    params(("from" = Option<String>, Query, format = DateTime, description = "Only samples after this"),
+           ("to" = Option<String>, Query, format = DateTime, description = "Only samples up to this")),
     responses((status = 200, description = "A stream", body = String, content_type = "application/jsonl")))]
 pub async fn export_organisation(
     State(app): State<App>,
-    access: Access,
+    asked: Asked,
 ) -> Result<Response, Problem> {
-    Ok(export::download(app, &access).await?)
+    let parameters = asked.only(&["from", "to"])?;
+    let edge =
+        |name, open| parameters.time(name).map(|time| time.map_or(open, |time| time.timestamp()));
+    Ok(export::download(app, &asked, Window { from: edge("from", 0)?, to: edge("to", i64::MAX)? })
+        .await?)
 }
 
 /// Who changed what.

@@ -23,7 +23,10 @@ pub fn parse(command: Command) -> Result<ArgMatches> {
         if flag.get_env().is_some_and(is_blank) { flag.env(None) } else { flag }
     });
     let matches = command.clone().get_matches();
-    let Some(path) = file(&matches) else { return Ok(matches) };
+    let own = matches.subcommand_name().and_then(|name| command.find_subcommand(name));
+    let takes_file =
+        own.is_some_and(|own| own.get_arguments().any(|flag| flag.get_id() == FILE_FLAG));
+    let Some(path) = takes_file.then(|| file(&matches)).flatten() else { return Ok(matches) };
     let table = read(&path)?;
     let defaults = table.iter().map(|(key, value)| Ok((key.clone(), words(key, value)?)));
     let defaults: Vec<_> =
@@ -53,11 +56,19 @@ fn each_flag(command: Command, change: &dyn Fn(Arg) -> Arg) -> Command {
     command.mut_args(change).mut_subcommands(|command| each_flag(command, change))
 }
 
-/// For a command that takes one.
+pub fn is_typed(matches: &ArgMatches, key: &str) -> bool {
+    matches
+        .subcommand()
+        .is_some_and(|(_, own)| own.value_source(key) == Some(ValueSource::CommandLine))
+}
+
+/// For a command that takes one. The usual file is the real server's, and so not the demo's.
 fn file(matches: &ArgMatches) -> Option<PathBuf> {
-    let (_, own) = matches.subcommand()?;
-    let given = own.try_get_one::<PathBuf>(FILE_FLAG).ok()?.cloned();
-    given.or_else(|| Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into()))
+    let (name, own) = matches.subcommand()?;
+    let given = own.get_one::<PathBuf>(FILE_FLAG).cloned();
+    given.or_else(|| {
+        (name != "demo" && Path::new(DEFAULT_FILE).exists()).then(|| DEFAULT_FILE.into())
+    })
 }
 
 fn settings() -> Command {

@@ -27,7 +27,7 @@ pub struct DatabaseFlags {
     /// A file with that URL
     #[arg(long, env = "DATABASE_URL_FILE", value_name = "FILE", global = true)]
     database_url_file: Option<PathBuf>,
-    /// The password, where the URL has none
+    /// Its password, in place of any in the URL
     #[arg(
         long,
         env = "GPUHERD_DATABASE_PASSWORD",

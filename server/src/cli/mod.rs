@@ -85,6 +85,8 @@ enum Command {
     /// Give an account a new password, and end its sign-ins
     #[command(after_help = "Example:\n  gpuherd reset-password admin@example.com")]
     ResetPassword(operate::ResetFlags),
+    /// Delete an account, with its memberships and personal tokens
+    DeleteAccount(operate::AccountFlags),
     /// List the organisations, or make, limit or delete one
     #[command(
         after_help = "Example:\n  gpuherd organisations set 2 --hosts 5000 --requests-per-second none"
@@ -111,8 +113,11 @@ pub async fn run() -> Result<ExitCode> {
         Command::Health(flags) => operate::health(&flags).await?,
         Command::Migrate(flags) => operate::migrate(&flags).await?,
         Command::Backup(flags) => operate::backup(flags).await?,
-        Command::Restore(flags) => operate::restore(flags).await?,
+        Command::Restore(flags) => {
+            operate::restore(flags, config::is_typed(&matches, "data_dir")).await?
+        }
         Command::ResetPassword(flags) => operate::reset_password(flags).await?,
+        Command::DeleteAccount(flags) => operate::delete_account(flags).await?,
         Command::Organisations(flags) => organisations::run(flags).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -13,10 +13,8 @@ use sqlx::{Connection, PgConnection, PgPool};
 
 use super::database::DatabaseFlags;
 use super::serve;
-use crate::accounts::{audit, users};
-use crate::database::{backup, schema};
-
-pub const ACTOR: &str = "the operator";
+use crate::accounts::users;
+use crate::database::{Location, backup, schema};
 
 #[derive(Args)]
 pub struct BackupFlags {
@@ -33,6 +31,13 @@ pub struct RestoreFlags {
     /// Lose whatever the database has now
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    database: DatabaseFlags,
+}
+
+#[derive(Args)]
+pub struct AccountFlags {
+    email: String,
     #[command(flatten)]
     database: DatabaseFlags,
 }
@@ -112,18 +117,30 @@ async fn write_file(db: &mut PgConnection, path: &Path) -> Result<backup::Manife
         "{} is not a plain file; name one, or -",
         path.display()
     );
-    let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
+    let partial = path.with_added_extension(format!("partial-{:08x}", fastrand::u32(..)));
     let file = File::options().write(true).create_new(true).mode(0o600).open(&partial);
     let file = file.with_context(|| format!("cannot write {}", path.display()))?;
     let written = backup::write(db, &file).await.and_then(|manifest| {
         file.sync_all()?;
         fs::rename(&partial, path)?;
+        std::path::absolute(path)?
+            .parent()
+            .map(|folder| File::open(folder)?.sync_all())
+            .transpose()?;
         Ok(manifest)
     });
     written.inspect_err(|_| _ = fs::remove_file(&partial))
 }
 
-pub async fn restore(RestoreFlags { file, replace, database }: RestoreFlags) -> Result<()> {
+/// `names_folder` is whether `--data-dir` was typed.
+pub async fn restore(
+    RestoreFlags { file, replace, database }: RestoreFlags,
+    names_folder: bool,
+) -> Result<()> {
+    ensure!(
+        !names_folder || matches!(database.location(false)?, Location::Own(_)),
+        "--data-dir is given, but a database URL is set too, and that database would be filled; keep one"
+    );
     let input: Box<dyn io::Read> = match file == Path::new("-") {
         true => Box::new(io::stdin()),
         false => {
@@ -142,16 +159,19 @@ pub async fn reset_password(
 ) -> Result<()> {
     let given = password_file.as_deref().map(gpuherd_client::read_text).transpose()?;
     let given = given.map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
-    let reset = async |pool: &PgPool| {
-        let (user, password) = users::reset_password(pool, &email, given).await?;
-        audit::record_of_user(pool, user, ACTOR, "password.reset", &email).await?;
-        Ok(password)
-    };
-    let password = with_pool(&database, reset).await?;
+    let password =
+        with_pool(&database, async |pool| Ok(users::reset_password(pool, &email, given).await?))
+            .await?;
     println!("Every sign-in and personal token of {email} has ended.");
     if password_file.is_none() {
         println!("Their new password, to be changed on the Account page: {password}");
     }
+    Ok(())
+}
+
+pub async fn delete_account(AccountFlags { email, database }: AccountFlags) -> Result<()> {
+    with_pool(&database, async |pool| Ok(users::delete(pool, &email).await?)).await?;
+    println!("{email} has no account now, and is in no organisation.");
     Ok(())
 }
 

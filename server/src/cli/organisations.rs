@@ -6,8 +6,9 @@ use clap::{Args, Subcommand};
 use sqlx::PgPool;
 
 use super::database::DatabaseFlags;
-use super::operate::{ACTOR, with_pool};
+use super::operate::with_pool;
 use super::table::{print, table};
+use crate::accounts::audit::OPERATOR;
 use crate::accounts::invitations::{self, NewInvitation};
 use crate::accounts::organisations::{self, Organisation};
 use crate::accounts::{Access, OrganisationId, Role, audit, deletion};
@@ -52,8 +53,8 @@ struct Changes {
     /// Tags that it never had before, in a day, or none
     #[arg(long, value_name = "N", value_parser = limit)]
     new_tags_per_day: Option<Limit>,
-    /// Fleet queries at once on each replica, which runs four in all
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=4))]
+    /// Requests at once on each replica, apart from pushes and allocations
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=16))]
     concurrent_queries: Option<i32>,
     /// Whether it may take members from the identity provider's groups
     #[arg(long, value_name = "BOOL")]
@@ -79,7 +80,7 @@ pub async fn run(Flags { command, database }: Flags) -> Result<()> {
             let id = organisations::create(&mut *pool.acquire().await?, &name, Utc::now()).await?;
             audit::record(
                 pool,
-                &Access::outside(id, ACTOR),
+                &Access::outside(id, OPERATOR),
                 "organisation.create",
                 &serde_json::json!({"name": name}),
             )
@@ -91,7 +92,7 @@ pub async fn run(Flags { command, database }: Flags) -> Result<()> {
         Some(Command::Delete { id, name }) => {
             deletion::delete(
                 pool,
-                &Access::outside(find(pool, id).await?.id, ACTOR),
+                &Access::outside(find(pool, id).await?.id, OPERATOR),
                 &name,
                 Utc::now(),
             )
@@ -112,7 +113,7 @@ async fn find(pool: &PgPool, id: i32) -> Result<Organisation> {
 async fn invite(pool: &PgPool, id: OrganisationId, email: String) -> Result<()> {
     let new = NewInvitation { email, role: Role::Admin, teams: Vec::new() };
     let issued =
-        invitations::create(pool, &Access::outside(id, ACTOR), new, "", Utc::now()).await?;
+        invitations::create(pool, &Access::outside(id, OPERATOR), new, "", Utc::now()).await?;
     let (id, email, path) = (id.number(), issued.invitation.email, issued.url);
     print(&format!(
         "{email} becomes an admin of organisation {id} at this path of the server, within a week:\n\n    {path}"
@@ -130,7 +131,7 @@ async fn set(pool: &PgPool, changes: Changes) -> Result<()> {
     organisations::allow_single_sign_on(pool, id, changes.single_sign_on.unwrap_or(single_sign_on))
         .await?;
     let changed = organisations::get(pool, id).await?;
-    audit::record(pool, &Access::outside(id, ACTOR), "limits.change", &changed).await;
+    audit::record(pool, &Access::outside(id, OPERATOR), "limits.change", &changed).await;
     list(&[changed])
 }
 

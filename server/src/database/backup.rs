@@ -12,7 +12,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::{schema, tables};
+use super::{Lock, schema, tables};
 
 const MAGIC: &[u8] = b"gpuherd backup 1\n";
 const FRAME_BYTES: usize = 1 << 20;
@@ -61,17 +61,23 @@ async fn run(db: &mut PgConnection, sql: String) -> sqlx::Result<()> {
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(db).await.map(drop)
 }
 
-/// From one snapshot, while servers go on working. It blocks on `file`.
+/// Those that this version of Postgres has.
+async fn lift_timeouts(db: &mut PgConnection) -> sqlx::Result<()> {
+    let query = sqlx::query(
+        "SELECT set_config(name, '0', false) FROM pg_settings
+         WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')",
+    );
+    query.execute(db).await.map(drop)
+}
+
+/// From one snapshot, while servers go on working. It blocks on `file`. Close `db` afterwards.
 pub async fn write(db: &mut PgConnection, file: impl Write) -> Result<Manifest> {
     schema::check_current(db).await?;
+    lift_timeouts(db).await?;
+    // Both before the snapshot, so that no partition comes or goes under it.
+    Lock::Backup.hold_until_closed(db).await?;
     let mut db = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-    // Before the snapshot, so that no partition comes or goes under it.
-    let lock = format!(
-        "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
-         LOCK {} IN ACCESS SHARE MODE",
-        listed(tables::all())
-    );
-    run(&mut db, lock).await?;
+    run(&mut db, format!("LOCK {} IN ACCESS SHARE MODE", listed(tables::all()))).await?;
     let manifest = manifest(&mut db).await?;
 
     let mut out = zstd::Encoder::new(file, 1)?;
@@ -150,12 +156,8 @@ pub async fn restore(db: &mut PgConnection, file: impl Read, replace: bool) -> R
     let manifest: Manifest = serde_json::from_slice(&manifest).context(DAMAGED)?;
     schema::check_known("the backup", manifest.schema)?;
 
+    lift_timeouts(db).await?;
     let mut db = db.begin().await?;
-    run(
-        &mut db,
-        "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0".into(),
-    )
-    .await?;
     clear(&mut db, replace).await?;
     schema::MIGRATIONS.run_to(manifest.schema, &mut *db).await?;
     // Migrations put in a row or two.
@@ -200,8 +202,12 @@ async fn clear(db: &mut PgConnection, replace: bool) -> Result<()> {
         bail!("a server is using this database; stop every replica first");
     }
     let found = schema::version(db).await?;
+    // Tables of the same names are then somebody else's, and the migrations fail on them.
+    if found == 0 {
+        return Ok(());
+    }
     ensure!(
-        found == 0 || replace,
+        replace,
         "the database is not empty; restore into a new one, or pass --replace to lose what it has"
     );
     ensure!(

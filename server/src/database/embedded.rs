@@ -56,12 +56,7 @@ impl EmbeddedPostgres {
         if !cluster.dir.join("data").exists() {
             cluster.initialise().await?;
         }
-        let options = PgConnectOptions::new_without_pgpass()
-            .socket(cluster.short_path())
-            .port(PORT)
-            .ssl_mode(PgSslMode::Disable)
-            .username(ROLE)
-            .database("postgres");
+        let options = at_socket(&cluster.short_path());
         let mut postgres = cluster.spawn()?;
         // No deadline: recovery after a crash takes as long as it takes.
         while PgConnection::connect_with(&options).await.is_err() {
@@ -83,6 +78,11 @@ impl EmbeddedPostgres {
         drop(self.stop);
         self.supervisor.await.ok();
     }
+}
+
+pub(super) fn at_socket(dir: &Path) -> PgConnectOptions {
+    let options = PgConnectOptions::new_without_pgpass().socket(dir).port(PORT);
+    options.ssl_mode(PgSslMode::Disable).username(ROLE).database("postgres")
 }
 
 struct Cluster {

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection};
 
-use super::EmbeddedPostgres;
+use super::embedded::{EmbeddedPostgres, at_socket};
 
 pub enum Location {
     Outside(Box<PgConnectOptions>),
@@ -61,12 +61,6 @@ impl Location {
         }
         self.start().await
     }
-}
-
-pub(super) fn at_socket(dir: &Path) -> PgConnectOptions {
-    let options =
-        PgConnectOptions::new_without_pgpass().socket(dir).port(5432).ssl_mode(PgSslMode::Disable);
-    options.username("gpuherd").database("postgres")
 }
 
 impl Reached {

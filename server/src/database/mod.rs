@@ -35,6 +35,7 @@ pub enum Lock {
     Scheduler = 3,
     Rules = 4,
     Policies = 5,
+    Backup = 6,
 }
 
 impl Lock {
@@ -47,6 +48,10 @@ impl Lock {
     pub async fn hold_for(self, db: &mut PgConnection, organisation: i32) -> sqlx::Result<()> {
         let query = sqlx::query("SELECT pg_advisory_xact_lock($1)");
         query.bind(self.key(organisation)).execute(db).await.map(drop)
+    }
+
+    pub async fn hold_until_closed(self, db: &mut PgConnection) -> sqlx::Result<()> {
+        sqlx::query("SELECT pg_advisory_lock($1)").bind(self.key(0)).execute(db).await.map(drop)
     }
 
     /// False if another has it.

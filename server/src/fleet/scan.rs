@@ -1,7 +1,7 @@
 //! Runs questions: reads the window's rollups once, for however many are asked.
 
 use futures_util::TryStreamExt;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, SemaphorePermit};
 
 use super::answer::Answer;
 use super::filter::Filter;
@@ -11,17 +11,17 @@ use super::measure::{Measure, metrics_for};
 use super::query::{Grouping, Question};
 use super::sieve::{Books, Sieve, needs_owners};
 use super::tally::Tally;
-use crate::accounts::{Audience, OrganisationId, limits};
+use crate::accounts::{Audience, OrganisationId};
 use crate::cost::carbon::{self, CarbonBook};
 use crate::cost::{PriceBook, prices};
 use crate::error::{Error, Result};
-use crate::gate::{FairGate, Turn};
+use crate::gate::Gate;
 use crate::ownership;
 use crate::telemetry::rollups::{Plan, Scan};
 use crate::telemetry::{Level, Store, Wanted, Window, hosts, tags, workloads};
 
 /// A query keeps a core busy and can hold two connections.
-static QUERIES: FairGate = FairGate::new(4, "fleet queries");
+static QUERIES: Gate = Gate::new(4, "fleet queries");
 /// More than this are in every block anyway.
 const WORKLOADS_WORTH_LOCATING: usize = 200;
 
@@ -32,18 +32,14 @@ pub struct Fleet<'a> {
     pub(super) books: Books,
     /// Learnt by the first scan, and kept for those after it.
     pub(super) known: Mutex<Known>,
-    _slot: Turn<'static>,
+    _slot: SemaphorePermit<'static>,
 }
 
 impl<'a> Fleet<'a> {
     /// Waits for its turn. A request must not open two.
     pub async fn open(store: &'a Store, audience: Audience) -> Result<Self> {
-        let Audience { organisation, sees_costs, concurrent_queries: most } = audience;
-        let full =
-            most.map(|most| limits::reached("concurrent_queries", most, "ask for less at once", 1));
-        let slot = QUERIES
-            .enter(organisation.number(), most.map(|most| most.max(1) as usize), full)
-            .await?;
+        let Audience { organisation, sees_costs } = audience;
+        let slot = QUERIES.enter().await?;
         let books = Books::new(
             match sees_costs {
                 true => PriceBook::new(prices::list(&store.pool, organisation).await?),

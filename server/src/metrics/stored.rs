@@ -1,13 +1,13 @@
 //! What is read from the database at each scrape. Every replica gives the same.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Page;
 use crate::accounts::Audience;
-use crate::cost::CURRENCY;
 use crate::error::Result;
 use crate::findings::list;
-use crate::fleet::{self, Filter, Fleet, Grouping, Question, Row};
+use crate::fleet::{self, Figures, Filter, Fleet, Grouping, Question, Row};
 use crate::ownership::TEAM;
 use crate::status;
 use crate::telemetry::{HOUR, Level, Store, Window};
@@ -31,6 +31,10 @@ pub async fn of_storage(page: &mut Page, store: &Store, own_database: Option<&Pa
         "How long the oldest sample that no query shows yet has waited.",
     )
     .add(&[], lags.rollup_lag_seconds);
+    page.gauge("gpuherd_ingest_quiet_seconds", "Since the last batch of any host.")
+        .add_known(&[], lags.quiet_seconds);
+    page.gauge("gpuherd_reporting_hosts", "That have sent a batch in the last ten minutes.")
+        .add(&[], lags.reporting_hosts as f64);
     let mut bytes =
         page.gauge("gpuherd_database_bytes", "On Postgres' disk, without its write-ahead log.");
     for (part, size) in disk.parts() {
@@ -67,54 +71,77 @@ pub async fn of_fleet(page: &mut Page, store: &Store, audience: Audience) -> Res
     }
     let mut savings = page.gauge("gpuherd_monthly_saving", "Of the open findings, at 730 hours.");
     for (rule, _, saving) in by_rule {
-        savings.add_known(&[("rule", rule.name), ("currency", CURRENCY)], saving);
+        savings.add_known(&[("rule", rule.name)], saving);
     }
     Ok(())
 }
 
-fn write_groups(page: &mut Page, key: &str, rows: &[Row]) {
-    let rate = |amount: f64| amount * HOUR as f64 / WINDOW_SECONDS as f64;
-    let [funnel, states, costs, unpriced] =
-        ["funnel_gpus", "state_gpus", "hourly_cost", "unpriced_gpus"]
-            .map(|what| format!("gpuherd_{key}_{what}"));
-    let rows =
-        || rows.iter().map(|row| ((key, row.name.as_deref().unwrap_or_default()), &row.figures));
-
-    let mut gpus =
-        page.gauge(&funnel, "GPUs at each stage of the funnel, on average over five minutes.");
-    for (group, figures) in rows() {
-        let hours = &figures.gpu_hours;
-        let stages = [
-            ("total", hours.total),
-            ("allocated", hours.allocated),
-            ("active", hours.active),
-            ("effective", hours.effective),
-        ];
-        stages
-            .into_iter()
-            .for_each(|(stage, hours)| gpus.add(&[group, ("stage", stage)], rate(hours)));
-    }
-    let mut gpus = page
-        .gauge(&states, "GPUs in each state, on average over five minutes. They sum to the total.");
-    for (group, figures) in rows() {
-        let hours = &figures.gpu_hours;
-        for (state, hours) in
-            STATES.into_iter().zip([hours.active, hours.idle, hours.unknown, hours.unallocated])
-        {
-            gpus.add(&[group, ("state", state)], rate(hours));
-        }
-    }
-    let mut money = page.gauge(&costs, "What those of them that have a price cost in an hour.");
-    for (group, figures) in rows() {
-        let cost = &figures.cost;
-        for (state, cost) in
-            STATES.into_iter().zip([cost.active, cost.idle, cost.unknown, cost.unallocated])
-        {
-            money.add_known(&[group, ("state", state), ("currency", CURRENCY)], cost.map(rate));
-        }
-    }
-    let mut gpus = page.gauge(&unpriced, "GPUs that the cost leaves out.");
-    rows().for_each(|(group, figures)| gpus.add(&[group], rate(figures.cost.unpriced_gpu_hours)));
+/// A metric, with what it takes from a group's figures for each value of its label. The amounts are over the window.
+struct Gauge {
+    name: &'static str,
+    help: &'static str,
+    label: &'static str,
+    amounts: fn(&Figures) -> Vec<(&'static str, Option<f64>)>,
 }
 
-const STATES: [&str; 4] = ["active", "idle", "unknown", "unallocated"];
+const GAUGES: [Gauge; 4] = [
+    Gauge {
+        name: "funnel_gpus",
+        help: "GPUs at each stage of the funnel, on average over five minutes.",
+        label: "stage",
+        amounts: |Figures { gpu_hours: hours, .. }| {
+            let amounts = [hours.total, hours.allocated, hours.active, hours.effective].map(Some);
+            ["total", "allocated", "active", "effective"].into_iter().zip(amounts).collect()
+        },
+    },
+    Gauge {
+        name: "state_gpus",
+        help: "GPUs in each state, on average over five minutes. They sum to the total.",
+        label: "state",
+        amounts: |Figures { gpu_hours: hours, .. }| {
+            by_state([hours.active, hours.idle, hours.unknown, hours.unallocated].map(Some))
+        },
+    },
+    Gauge {
+        name: "hourly_cost",
+        help: "What the GPUs that have a price cost in an hour, in the currency of the prices.",
+        label: "state",
+        amounts: |Figures { cost, .. }| {
+            by_state([cost.active, cost.idle, cost.unknown, cost.unallocated])
+        },
+    },
+    Gauge {
+        name: "price_gpus",
+        help: "GPUs whose cost is an estimate, or is left out.",
+        label: "price",
+        amounts: |Figures { cost, .. }| {
+            vec![
+                ("estimated", Some(cost.estimated_gpu_hours)),
+                ("none", Some(cost.unpriced_gpu_hours)),
+            ]
+        },
+    },
+];
+
+fn by_state(amounts: [Option<f64>; 4]) -> Vec<(&'static str, Option<f64>)> {
+    ["active", "idle", "unknown", "unallocated"].into_iter().zip(amounts).collect()
+}
+
+fn write_groups(page: &mut Page, key: &str, rows: &[Row]) {
+    for Gauge { name, help, label, amounts } in GAUGES {
+        // To Prometheus, an empty tag and none are one series.
+        let mut sums = BTreeMap::<_, f64>::new();
+        for row in rows {
+            for (value, amount) in amounts(&row.figures) {
+                let Some(amount) = amount else { continue };
+                *sums.entry((row.name.as_deref().unwrap_or_default(), value)).or_default() +=
+                    amount;
+            }
+        }
+        let name = format!("gpuherd_{key}_{name}");
+        let mut gauge = page.gauge(&name, help);
+        for ((group, value), sum) in sums {
+            gauge.add(&[(key, group), (label, value)], sum * HOUR as f64 / WINDOW_SECONDS as f64);
+        }
+    }
+}

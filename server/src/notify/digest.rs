@@ -40,10 +40,7 @@ async fn digests(
 ) -> Result<Vec<Notice>> {
     let (filter, waste) = (destination.settings.filter()?, Measure::Derived(Derived::Waste));
     let question = Question::new(&filter, Grouping::tag(TEAM), &[waste]);
-    let table = match Fleet::open(store, organisation.in_background())
-        .await?
-        .answer(week, question)
-        .await
+    let table = match Fleet::open(store, organisation.admins()).await?.answer(week, question).await
     {
         Ok(answer) => answer.table(&Page::largest(waste, MOST_TEAMS))?,
         // One of its tags is on nothing in the fleet.
@@ -53,7 +50,7 @@ async fn digests(
     let mut notices = Vec::new();
     for Row { name: team, figures, .. } in table.rows {
         let query = FindingQuery::open(&filter.within(TEAM, team.as_deref()), FINDINGS_SHOWN);
-        let findings = list::page(store, organisation.in_background(), &query).await?.findings;
+        let findings = list::page(store, organisation.admins(), &query).await?.findings;
         notices.push(Notice::Digest(Digest {
             from: table.from,
             to: table.to,

@@ -87,7 +87,7 @@ async fn measure(store: &Store, organisation: OrganisationId) -> Result<()> {
         let mut filter = Filter::default();
         filter.devices = uuids;
         let (fleet, question) = (
-            Fleet::open(store, organisation.in_background()).await?,
+            Fleet::open(store, organisation.admins()).await?,
             Question::new(&filter, Grouping::Whole, &[]),
         );
         let figures = fleet.answer(Window { from, to }, question).await?.figures();

@@ -13,7 +13,7 @@ use serde::Serialize;
 use sqlx::PgPool;
 use sqlx::types::Json;
 
-use super::Level;
+use super::{DAY, Level};
 use crate::accounts::{OrganisationId, limits};
 use crate::clock::Clock;
 use crate::error::Result;
@@ -81,7 +81,8 @@ struct Lookup<'e, T> {
 pub struct Dictionary {
     pool: PgPool,
     clock: Clock,
-    hosts: Cache<String, HostPlace>,
+    /// With the time at which the limit on hosts last let each in.
+    hosts: Cache<String, (HostPlace, i64)>,
     ids: Cache<Digest, i64>,
     tag_sets: Cache<i64, Arc<Tags>>,
     devices: Cache<i64, Arc<DeviceEntry>>,
@@ -94,10 +95,13 @@ impl Dictionary {
     }
 
     pub async fn host_place(&self, organisation: OrganisationId, key: &str) -> Result<HostPlace> {
-        if let Some(place) = self.hosts.get(organisation, key.to_owned()) {
+        let now = self.clock.unix();
+        if let Some((place, _)) =
+            self.hosts.get(organisation, key.to_owned()).filter(|own| now - own.1 < DAY)
+        {
             return Ok(place);
         }
-        limits::admit_host(&self.pool, organisation, key, self.clock.unix()).await?;
+        limits::admit_host(&self.pool, organisation, key, now).await?;
         let place = sqlx::query_as(
             "INSERT INTO hosts (organisation_id, key, block, received_at)
              SELECT $1, $2, count(*) / $3, $4 FROM hosts WHERE organisation_id = $1
@@ -107,10 +111,10 @@ impl Dictionary {
         .bind(organisation)
         .bind(key)
         .bind(HOSTS_PER_BLOCK)
-        .bind(self.clock.unix())
+        .bind(now)
         .fetch_one(&self.pool)
         .await?;
-        self.hosts.insert(organisation, key.to_owned(), place);
+        self.hosts.insert(organisation, key.to_owned(), (place, now));
         Ok(place)
     }
 

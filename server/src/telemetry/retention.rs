@@ -121,7 +121,8 @@ pub async fn apply(store: &Store) -> Result<()> {
 pub(super) async fn create_partitions(store: &Store) -> Result<()> {
     let now = store.clock.unix();
     let (mut db, existing) = begin(store).await?;
-    for series in series(store.retention, now) {
+    let is_free = has_no_backup(&mut db).await?;
+    for series in series(store.retention, now).into_iter().filter(|_| is_free) {
         let first = series.written_from - series.written_from.rem_euclid(series.width);
         for start in (first..now + AHEAD).step_by(series.width as usize) {
             if !existing.contains(&series.name(start)) {
@@ -137,6 +138,9 @@ pub(super) async fn create_partitions(store: &Store) -> Result<()> {
 async fn drop_partitions(store: &Store) -> Result<()> {
     let now = store.clock.unix();
     let (mut db, existing) = begin(store).await?;
+    if !has_no_backup(&mut db).await? {
+        return Ok(());
+    }
     let oldest_mark: Option<i64> =
         sqlx::query_scalar("SELECT min(bucket) FROM dirty").fetch_one(&mut *db).await?;
     let needed_from = oldest_mark.map_or(i64::MAX, |bucket| bucket - HOUR);
@@ -165,6 +169,11 @@ async fn raise_log_floor(db: &mut PgConnection, partition: &str, end: i64) -> Re
     );
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(db).await?;
     Ok(())
+}
+
+/// A backup holds the tables, so a CREATE or a DROP would only keep ingest waiting behind it.
+async fn has_no_backup(db: &mut PgConnection) -> sqlx::Result<bool> {
+    Lock::Backup.try_for(db, 0).await
 }
 
 /// Takes turns with other replicas, and lists the partitions.

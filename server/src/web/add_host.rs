@@ -20,10 +20,19 @@ pub const PATH: &str = "/hosts/add";
 #[template(path = "add_host.html")]
 struct AddHostPage {
     viewer: Viewer,
-    command: String,
+    ways: [Way; 5],
     has_token: bool,
     fleet_is_empty: bool,
     local_only: bool,
+}
+
+/// Of installing the agent.
+struct Way {
+    id: &'static str,
+    title: &'static str,
+    /// What builds it.
+    before: &'static str,
+    command: String,
 }
 
 pub async fn fleet_is_empty(app: &App, viewer: &Viewer) -> Result<bool> {
@@ -57,7 +66,7 @@ pub async fn await_first(State(app): State<App>, viewer: Viewer) -> PageResult {
 
 async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, token: Option<&str>) -> PageResult {
     render(&AddHostPage {
-        command: command(&app.site, headers, token.unwrap_or("TOKEN")),
+        ways: ways(&app.site, headers, token.unwrap_or("TOKEN")),
         has_token: token.is_some(),
         fleet_is_empty: fleet_is_empty(app, &viewer).await?,
         local_only: app.site.local_only,
@@ -65,14 +74,81 @@ async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, token: Option<&str
     })
 }
 
-fn command(site: &Site, request: &HeaderMap, token: &str) -> String {
-    let mut lines = vec![
-        format!("GPUHERD_TOKEN={token} gpuherd-agent run"),
-        format!("--server {}", shell_word(&site.url(request))),
-    ];
-    lines.extend(site.ca_fingerprint.as_ref().map(|hash| format!("--ca-fingerprint {hash}")));
-    lines.push("--tag cluster=main".into());
-    lines.join(" \\\n  ")
+fn ways(site: &Site, request: &HeaderMap, token: &str) -> [Way; 5] {
+    let (url, fingerprint) = (shell_word(&site.url(request)), site.ca_fingerprint.as_deref());
+    let lines =
+        |lines: &[Option<String>]| Vec::from_iter(lines.iter().flatten().cloned()).join(" \\\n  ");
+    let (given, trust) = (
+        |text: &str| Some(text.to_owned()),
+        |before: &str| fingerprint.map(|hash| format!("{before}{hash}")),
+    );
+    let way = |id, title, before, command: &[Option<String>]| Way {
+        id,
+        title,
+        before,
+        command: lines(command),
+    };
+    [
+        way(
+            "command",
+            "The program alone",
+            "cargo install --locked --git REPOSITORY gpuherd-agent",
+            &[
+                Some(format!("GPUHERD_TOKEN={token} gpuherd-agent run")),
+                Some(format!("--server {url}")),
+                trust("--ca-fingerprint "),
+                given("--tag cluster=main"),
+            ],
+        ),
+        way(
+            "debian",
+            "Debian or Ubuntu, as a service",
+            "make deb",
+            &[
+                Some(format!("sudo GPUHERD_SERVER={url} GPUHERD_TOKEN={token}")),
+                trust("GPUHERD_CA_FINGERPRINT="),
+                given("GPUHERD_TAGS=cluster=main apt install ./gpuherd-agent_*.deb"),
+            ],
+        ),
+        way(
+            "docker",
+            "Docker",
+            "docker build --target agent --tag gpuherd-agent .",
+            &[
+                given(
+                    "docker run --detach --name gpuherd-agent --restart always --gpus all --pid host",
+                ),
+                given("--network host --volume gpuherd-agent:/var/lib/gpuherd-agent"),
+                Some(format!("--env GPUHERD_SERVER={url} --env GPUHERD_TOKEN={token}")),
+                trust("--env GPUHERD_CA_FINGERPRINT="),
+                given("--env GPUHERD_TAGS=cluster=main gpuherd-agent"),
+            ],
+        ),
+        way(
+            "compose",
+            "Docker Compose, on the server's own machine",
+            "docker compose --profile gpu build",
+            &[
+                Some(format!("GPUHERD_TOKEN={token}")),
+                given("docker compose --profile gpu up --detach"),
+            ],
+        ),
+        way(
+            "helm",
+            "Kubernetes, with Helm",
+            "docker build --target agent --tag IMAGE . && docker push IMAGE",
+            &[
+                given(
+                    "helm install gpuherd-agent deploy/helm --namespace gpuherd --create-namespace",
+                ),
+                Some(format!(
+                    "--set server.enabled=false --set agent.image=IMAGE --set agent.server={url}"
+                )),
+                trust("--set agent.caFingerprint="),
+                Some(format!("--set agent.token={token}")),
+            ],
+        ),
+    ]
 }
 
 fn shell_word(text: &str) -> String {

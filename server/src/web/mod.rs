@@ -56,7 +56,7 @@ pub fn router() -> Router<App> {
         .route("/static/{name}", get(assets::serve))
         .fallback(|| async { page::not_found() })
         .layer(CsrfLayer::new().with_rejection_response(refuse_cross_site))
-        .layer(from_fn(deadline))
+        .layer(from_fn(bound))
         .layer(CatchPanicLayer::custom(|_| {
             PageError(anyhow::anyhow!("a page panicked").into()).into_response()
         }))
@@ -67,6 +67,8 @@ fn refuse_cross_site(_: ProtectionError) -> Response {
     PageError(Error::Forbidden(why.into())).into_response()
 }
 
-async fn deadline(request: Request, next: Next) -> Result<Response, PageError> {
+async fn bound(mut request: Request, next: Next) -> Result<Response, PageError> {
+    let turn = session::KeptTurn::default();
+    request.extensions_mut().insert(std::sync::Arc::clone(&turn));
     Ok(gate::with_deadline(next.run(request)).await?)
 }

@@ -1,20 +1,25 @@
 //! Cookies, and who is behind a request. A handler says whom it is for by taking a [`Person`], a
 //! [`Viewer`] or an [`Admin`].
 
-use axum::extract::FromRequestParts;
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header::{COOKIE, SET_COOKIE, USER_AGENT};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use chrono::TimeDelta;
 use cookie::{Cookie, SameSite};
+use serde::de::DeserializeOwned;
+use tokio::sync::SemaphorePermit;
 
 use super::link::Link;
-use super::page::{PageError, PageResult};
+use super::page::{PageError, PageResult, Submitted};
 use crate::accounts::OrganisationId;
-use crate::accounts::sign_ins::{self, Origin, Person, Viewer};
+use crate::accounts::sign_ins::{self, Origin, Person, Proof, Viewer};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
+use crate::gate::{Gate, Turn};
 use crate::parameters::Parameters;
 use crate::requests;
 
@@ -23,6 +28,22 @@ pub const WELCOME_PATH: &str = "/welcome";
 pub const SIGN_IN_COOKIE: &str = "gpuherd";
 
 pub struct Admin(pub Viewer);
+
+/// Whoever puts one among a request's extensions holds its turn among the organisation's queries.
+pub type KeptTurn = Arc<OnceLock<Turn>>;
+
+/// A form from somebody who need not be signed in. Anybody can send them, so only a few are at work at once.
+pub struct Anonymous<T>(pub T, pub SemaphorePermit<'static>);
+
+impl<T: DeserializeOwned + Send> FromRequest<App> for Anonymous<T> {
+    type Rejection = PageError;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, PageError> {
+        static STRANGERS: Gate = Gate::new(4, "sign-ins");
+        let Submitted(form) = Submitted::from_request(request, app).await?;
+        Ok(Self(form, STRANGERS.enter().await?))
+    }
+}
 
 /// Browsers let no other host and no plain-HTTP page set a cookie with the `__Host-` prefix.
 fn full_name(app: &App, name: &str) -> String {
@@ -75,15 +96,16 @@ impl Browser {
     pub async fn sign_in(
         &self,
         app: &App,
-        who: (Option<i32>, Option<OrganisationId>),
-        life: TimeDelta,
+        proof: Proof,
+        chosen: Option<OrganisationId>,
         path: &str,
     ) -> PageResult {
         let secret =
-            sign_ins::start(&app.store.pool, who, &self.origin, life, app.store.clock.now())
+            sign_ins::start(&app.store.pool, &proof, chosen, &self.origin, app.store.clock.now())
                 .await?;
         sign_ins::end(&app.store.pool, &self.secret).await?;
-        Ok((set_cookie(app, SIGN_IN_COOKIE, secret, life), Redirect::to(path)).into_response())
+        Ok((set_cookie(app, SIGN_IN_COOKIE, secret, proof.life()), Redirect::to(path))
+            .into_response())
     }
 
     pub async fn sign_out(&self, app: &App) -> PageResult {
@@ -150,7 +172,10 @@ impl FromRequestParts<App> for Viewer {
         let viewer =
             viewer.map_err(refuse)?.ok_or_else(|| send_to(parts, &Link::to(WELCOME_PATH)))?;
         requests::note_caller(&viewer);
-        app.rates.count(&viewer.home, &secret).map_err(refuse)?;
+        app.rates.count(&viewer.home, &viewer, &secret).map_err(refuse)?;
+        if let Some(kept) = parts.extensions.get::<KeptTurn>() {
+            _ = kept.set(viewer.home.limits.await_turn(viewer.organisation).await.map_err(refuse)?);
+        }
         // Its form then counts among the organisation's bodies.
         parts.extensions.insert(viewer.organisation);
         // app.js adds it to each form, since tabs share the cookie.

@@ -32,7 +32,9 @@ fn a_stolen_host_cannot_write_as_another() {
     let mut with_its_gpu = batch("b");
     with_its_gpu["host"]["id"] = "a".into();
     a.post(INGEST, &with_its_gpu).assert_problem(409, &["another host reports GPU-b"]);
-    enrol("b", Value::Null).assert_problem(409, &["enrolled already"]);
+    enrol("a", Value::Null).assert_problem(409, &["enrolled already"]);
+    server.api.post(INGEST, &batch("plain")).json();
+    enrol("plain", Value::Null).assert_problem(409, &["reports under another token"]);
     assert_eq!(
         [enroller.post(INGEST, &batch("b")).status, a.post(ENROLMENTS, &json!({})).status],
         [403, 403]
@@ -75,6 +77,7 @@ fn the_agent_enrols_once_and_stays_out_when_it_is_revoked() {
     running.printed_after("was revoked");
     assert!(doctor(&first).contains("was revoked") && !agent.spooled().is_empty());
     drop(running);
+    server.select("UPDATE hosts SET received_at = received_at - 601 RETURNING ''");
 
     let _running = agent.run(&server.url, &enrolment_token(&server).0, &[]);
     eventually(|| agent.spooled().len(), |&waiting| waiting == 0);

@@ -74,10 +74,10 @@ fn one_organisations_stuck_queries_leave_room_for_anothers() {
     runtime.block_on(db.execute("BEGIN; LOCK tags")).unwrap();
     let (sender, replies) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
-        for _ in 0..80 {
+        for _ in 0..110 {
             scope.spawn(|| sender.send(annex.get("/api/v1/fleet/funnel?tag=rack:1")).unwrap());
         }
-        replies.recv().unwrap().assert_problem(429, &["concurrent_queries:", "limit of 2"]);
+        replies.recv().unwrap().assert_problem(429, &["concurrent_queries:", "limit of 3"]);
         server.api.get("/api/v1/fleet/funnel").json();
         runtime.block_on(db.close()).unwrap();
     });

@@ -1,6 +1,9 @@
 //! Invitations, roles, sign-ins, passwords and personal tokens.
 
 use chrono::{TimeDelta, Utc};
+use gpuherd::accounts::setup;
+use gpuherd::accounts::sign_ins::{self, Origin, Proof};
+use gpuherd::accounts::users::{self, Credentials};
 use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor};
 use serde_json::json;
 
@@ -170,6 +173,17 @@ fn people_end_their_sign_ins_and_the_operator_resets_a_password() {
     assert_eq!([NEW, &password].map(|password| here.sign_in(EMAIL, password).status), [422, 303]);
     let log = server.api.get("/api/v1/audit?q=password").json();
     assert_eq!(column(&log["entries"], "/actor"), json!(["the operator", EMAIL]));
+
+    // An admin who goes cannot come back by a link that they made.
+    let link = secret_on(
+        &colleague
+            .submit("/settings/members", &[("email", "second@example.com"), ("role", "admin")])
+            .text,
+    );
+    server.api.delete(&format!("{MEMBERS}/{}", server.api.get(MEMBERS).json()["members"][1]["id"]));
+    assert_eq!(colleague.open(&format!("/invitation?key={link}")).status, 403);
+    server.operate(&["delete-account", "user-1@example.com"]).unwrap();
+    assert_eq!(server.select("SELECT email FROM users"), [EMAIL]);
 }
 
 #[test]
@@ -213,4 +227,21 @@ fn guessing_is_limited_on_every_replica_and_does_not_lock_the_owner_out() {
     assert_eq!(sprayed.take_while(|reply| reply.status == 422).count(), 49);
     first.select("UPDATE attempts SET expires_at = now() RETURNING ''");
     assert_eq!(attempt(&first, "", EMAIL, PASSWORD).status, 303);
+}
+
+#[test]
+fn a_password_that_was_right_a_moment_ago_signs_nobody_in() {
+    crate::fixtures::block_on(async {
+        let lab = crate::fixtures::Lab::open(Utc::now().timestamp()).await;
+        let (pool, now, address) =
+            (&lab.store.pool, Utc::now(), std::net::Ipv4Addr::LOCALHOST.into());
+        let given = Credentials { email: EMAIL.into(), password: PASSWORD.into(), address };
+        let (_, checked) = setup::sign_up(pool, "Annex", given, now).await.unwrap();
+        users::reset_password(pool, EMAIL, None).await.unwrap();
+        let origin = Origin { address, browser: String::new() };
+        let refusal =
+            sign_ins::start(pool, &Proof::Password(checked), None, &origin, now).await.unwrap_err();
+        assert!(refusal.to_string().contains("just been changed"));
+        lab.close().await;
+    });
 }

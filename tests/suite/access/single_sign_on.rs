@@ -141,4 +141,16 @@ fn a_forged_replayed_or_borrowed_answer_signs_nobody_in() {
     assert_eq!(company.sign_on(&mut company.admin.clone(), "a1", &claims).status, 303);
     assert_eq!(company.sign_on(&mut Visitor::of(&company.server), "a1", &claims).status, 303);
     assert_eq!(company.standing(EMAIL), json!(["admin", []]));
+
+    // A password is no word on their groups.
+    let (mut other, _) = another_organisation(&company.server, "annex");
+    company.sign_on(
+        &mut other,
+        "a2",
+        &json!({"email": "admin@annex.example", "groups": ["platform"]}),
+    );
+    assert!(other.open("/settings/status").text.contains("PostgreSQL"));
+    other.sign_in("admin@annex.example", gpuherd_tests::PASSWORD);
+    other.submit("/switch", &[("id", "1")]);
+    assert!(!other.open("/settings/status").text.contains("Lab"));
 }

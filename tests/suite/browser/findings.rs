@@ -25,7 +25,10 @@ pub fn with_findings(server: &Server) -> String {
     }
     let get = |path| server.api.get(path).json();
     eventually(|| get("/api/v1/actions"), |now| now["actions"] != json!([]));
-    let found = eventually(|| get("/api/v1/findings?rule=allocated_idle"), |now| now["count"] == 1);
+    let found = eventually(
+        || get("/api/v1/findings?rule=allocated_idle"),
+        |now| now["findings"] != json!([]),
+    );
     format!("/recommendations/{}", found["findings"][0]["id"])
 }
 

@@ -161,10 +161,7 @@ impl Ward {
     async fn findings(&self, states: &[Standing]) -> Vec<Finding> {
         let query =
             FindingQuery { states: states.into(), ..FindingQuery::open(&Filter::default(), 1_000) };
-        list::page(&self.lab.store, self.lab.organisation.in_background(), &query)
-            .await
-            .unwrap()
-            .findings
+        list::page(&self.lab.store, self.lab.organisation.admins(), &query).await.unwrap().findings
     }
 }
 

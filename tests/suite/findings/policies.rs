@@ -235,9 +235,8 @@ fn idle_work_is_warned_then_reclaimed_elastic_first_and_what_follows_is_measured
             (states().await, ward.actions().await.last().unwrap().id),
             ([Stage::Running, Stage::Ended, Stage::Running], extension.id)
         );
-        let won = recoveries::summary(&ward.lab.store, ward.lab.organisation.in_background())
-            .await
-            .unwrap();
+        let won =
+            recoveries::summary(&ward.lab.store, ward.lab.organisation.admins()).await.unwrap();
         assert_eq!(
             (
                 won.by_policy.count,

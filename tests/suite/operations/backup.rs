@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use gpuherd::database::tables;
-use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor, eventually};
+use gpuherd_tests::{EMAIL, PASSWORD, Program, Server, Visitor, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
+use sqlx::{Connection, Executor, PgConnection};
 
 use crate::fixtures::{INGEST, between, funnel_with, idle_batch};
 use crate::scheduler::{ALLOCATIONS, ask, equip};
@@ -99,4 +101,45 @@ fn a_backup_taken_under_load_restores_to_the_same_figures() {
     assert_eq!(Visitor::of(&copy).sign_in(EMAIL, PASSWORD).status, 303);
     copy.api.post(INGEST, &idle_batch("later", &[start + 300])).json();
     funnel_with(&copy.api, "host=later", 1.0 / 12.0);
+}
+
+#[test]
+fn a_long_backup_keeps_no_server_from_starting_and_a_restore_drops_nobody_elses_table() {
+    let server = Server::start(&["serve"]);
+    let url = Server::database_url_in(server.data_dir());
+    // More than a pipe holds, so that the backup stands still until it is read.
+    server.select("INSERT INTO attempts SELECT sha256(n::text::bytea), 1, 'infinity' FROM generate_series(1, 50000) AS n");
+    let newest =
+        server.select("SELECT max(relid::text) FROM pg_partition_tree('samples')").remove(0);
+    server.select(&format!("DROP TABLE {newest}"));
+    let command = |url: &str, arguments: &[&str]| {
+        let mut command = Program::Server.command();
+        command.args(arguments).env("DATABASE_URL", url);
+        command
+    };
+    let backup = command(&url, &["backup", "-"]).stdout(Stdio::piped()).spawn().unwrap();
+    eventually(
+        || server.select("SELECT query FROM pg_stat_activity WHERE query LIKE 'COPY%attempts%'"),
+        |found| !found.is_empty(),
+    );
+    let replica = Server::start_on(Some(url.clone()), &["serve"]);
+    replica.api.post(INGEST, &idle_batch("a", &[crate::fixtures::past_hour()])).json();
+    let (output, file) = (backup.wait_with_output().unwrap(), server.data_dir().join("backup"));
+    assert!(output.status.success());
+    fs::write(&file, output.stdout).unwrap();
+
+    server.select("CREATE DATABASE other");
+    let other = url.replace("/postgres?", "/other?");
+    crate::fixtures::block_on(async {
+        let mut db = PgConnection::connect(&other).await.unwrap();
+        db.execute("CREATE TABLE users AS SELECT 1 AS theirs").await.unwrap();
+        assert!(
+            !command(&other, &["restore", "--replace", file.to_str().unwrap()])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        db.execute("SELECT theirs FROM users").await.unwrap();
+    });
 }

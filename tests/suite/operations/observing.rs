@@ -42,14 +42,22 @@ fn metrics_give_the_funnel_its_cost_and_the_findings_and_outlast_the_database() 
     batch["workloads"][0]["tags"]["team"] = "a \"b\"\\\n".into();
     server.api.post(INGEST, &batch).json();
 
+    // One has an empty team, and the other none.
+    for (host, tags) in [("b", json!({"team": ""})), ("c", json!({}))] {
+        let mut batch = idle_batch(host, &[last - 600, last - 300, last]);
+        (batch["host"]["tags"], batch["workloads"][0]["tags"]) = (json!({}), tags);
+        server.api.post(INGEST, &batch).json();
+    }
+
     let lines = [
+        r#"gpuherd_team_state_gpus{team="",state="idle"} 2"#,
         r#"gpuherd_cluster_funnel_gpus{cluster="east",stage="allocated"} 1"#,
         r#"gpuherd_cluster_funnel_gpus{cluster="east",stage="active"} 0"#,
-        r#"gpuherd_team_hourly_cost{team="a \"b\"\\\n",state="idle",currency="USD"} 4"#,
+        r#"gpuherd_team_hourly_cost{team="a \"b\"\\\n",state="idle"} 4"#,
         r#"gpuherd_open_findings{rule="allocated_idle",kind="provisioning",severity="warning"} 1"#,
-        r#"gpuherd_monthly_saving{rule="allocated_idle",currency="USD"} 2920"#,
-        r#"gpuherd_http_requests_total{route="/api/v1/ingest",code="200"} 1"#,
-        r#"gpuherd_ingest_samples_total{outcome="accepted"} 150"#,
+        r#"gpuherd_monthly_saving{rule="allocated_idle"} 2920"#,
+        r#"gpuherd_http_requests_total{route="/api/v1/ingest",code="200"} 3"#,
+        r#"gpuherd_ingest_samples_total{outcome="accepted"} 156"#,
         "gpuherd_database_up 1",
     ];
     check_with_promtool(&eventually(

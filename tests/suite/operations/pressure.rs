@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use gpuherd_tests::{ADMIN_TOKEN, Server, eventually, python_tool, repository};
+use gpuherd_tests::{ADMIN_TOKEN, Receiver, Server, Visitor, eventually, python_tool, repository};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::access::another_organisation;
@@ -78,7 +79,25 @@ fn one_organisation_cannot_take_all_the_room_for_bodies() {
 
 #[test]
 fn schemathesis_finds_no_failure_and_no_reply_outside_the_document() {
-    let (site, dir) = (Site::start(), tempfile::tempdir().unwrap());
+    let (mut site, dir, receiver) =
+        (Site::start(), tempfile::tempdir().unwrap(), Receiver::start());
+    site.server.process.stop(Signal::SIGTERM);
+    site.server.add_arguments(&["--allow-destination", "127.0.0.1"]);
+    site.server.start_again();
+    // So that the replies have something in them.
+    let api = &site.server.api;
+    api.post("/api/v1/destinations", &json!({"name": "a", "kind": "webhook", "url": receiver.url}))
+        .json();
+    api.post("/api/v1/mutes", &json!({"tags": {"a": "b"}, "reason": "r"})).json();
+    api.post("/api/v1/team-rules", &json!({"key": "user", "value": "user-2", "team": "t"})).json();
+    api.put("/api/v1/carbon-factors", &json!({"pue": 1, "grams_per_kwh": 1})).json();
+    let invite =
+        |email| api.post("/api/v1/invitations", &json!({"email": email, "role": "member"})).json();
+    Visitor::invited(
+        &site.server,
+        [invite("a@example.com"), invite("b@example.com")][1]["url"].as_str().unwrap(),
+    );
+    crate::browser::findings::with_findings(&site.server);
     equip(&site.server.api, 1, 8);
     ask(&site.server.api, "owner", "auto", 4, json!({"lease_seconds": 3_600}));
     let examples = std::env::var("GPUHERD_TEST_EXAMPLES").unwrap_or("12".into());
@@ -94,11 +113,11 @@ fn schemathesis_finds_no_failure_and_no_reply_outside_the_document() {
         &examples,
     ]);
     command.env("SCHEMATHESIS_HOOKS", repository().join("tests/schemathesis_hooks.py"));
-    let output = command.env("TOKEN", ADMIN_TOKEN).output().unwrap();
+    let output = command.env("TOKEN", ADMIN_TOKEN).env("RECEIVER", &receiver.url).output().unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
         output.status.success()
-            && site.server.api.get("/api/v1/audit?limit=20").json()["next"].is_string(),
+            && site.server.api.get("/api/v1/audit?limit=40").json()["next"].is_string(),
         "{report}"
     );
     println!("{report}");

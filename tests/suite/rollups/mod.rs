@@ -81,7 +81,7 @@ async fn compare(store: &Store, organisation: OrganisationId, sent: &[Batch], rn
 
     let mut parts = naive::parts(sent);
     parts.retain(|part| window.from < part.time && part.time <= window.to && part.matches(&tags));
-    let fleet = Fleet::open(store, organisation.in_background()).await.unwrap();
+    let fleet = Fleet::open(store, organisation.admins()).await.unwrap();
     let answer = fleet.answer(window, query.clone()).await.unwrap();
     assert_figures(&answer.figures(), &Sums::of(&parts), &context);
 

@@ -6,11 +6,12 @@ use axum::response::{IntoResponse, Redirect};
 
 use super::EntryForm;
 use crate::accounts::setup::{self, Founded};
-use crate::accounts::sign_ins::{self, Person};
+use crate::accounts::sign_ins::{Person, Proof};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::web::page::{PageResult, Submitted, render, render_refusal};
-use crate::web::session::Browser;
+use crate::web::link::Link;
+use crate::web::page::{PageResult, render, render_refusal};
+use crate::web::session::{Anonymous, Browser};
 
 #[derive(Template)]
 #[template(path = "entry/founding.html")]
@@ -25,6 +26,7 @@ struct FoundingPage {
 struct WelcomePage {
     email: String,
     may_found: bool,
+    single_sign_on: Option<Link>,
 }
 
 pub fn may_found(app: &App, person: &Person) -> bool {
@@ -44,7 +46,7 @@ async fn conclude(
 ) -> PageResult {
     match outcome {
         Ok((organisation, user)) => {
-            browser.sign_in(app, (Some(user), Some(organisation)), sign_ins::LIFE, "/").await
+            browser.sign_in(app, Proof::Password(user), Some(organisation), "/").await
         }
         Err(error) => render_refusal(error, |why| FoundingPage { refusal: Some(why), ..page }),
     }
@@ -52,7 +54,7 @@ async fn conclude(
 
 pub(super) async fn show_setup(
     State(app): State<App>,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     let mut db = app.store.pool.acquire().await.map_err(Error::from)?;
     setup::check_link(&mut db, &form.key, app.store.clock.now()).await?;
@@ -62,7 +64,7 @@ pub(super) async fn show_setup(
 pub(super) async fn complete_setup(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     let (admin, now) = (form.credentials(&browser), app.store.clock.now());
     let outcome = setup::complete(&app.store.pool, &form.key, &form.organisation, admin, now).await;
@@ -77,7 +79,7 @@ pub async fn show_sign_up(State(app): State<App>) -> PageResult {
 pub(super) async fn sign_up(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     require(app.open_sign_up)?;
     let (admin, now) = (form.credentials(&browser), app.store.clock.now());
@@ -88,9 +90,11 @@ pub(super) async fn sign_up(
 /// For somebody who is in no organisation.
 pub async fn welcome(State(app): State<App>, person: Person) -> PageResult {
     match person.user.as_ref().filter(|_| person.memberships.is_empty()) {
-        Some(user) => {
-            render(&WelcomePage { email: user.email.clone(), may_found: may_found(&app, &person) })
-        }
+        Some(user) => render(&WelcomePage {
+            email: user.email.clone(),
+            may_found: may_found(&app, &person),
+            single_sign_on: super::single_sign_on_link(&app, "/"),
+        }),
         None => Ok(Redirect::to("/").into_response()),
     }
 }
@@ -98,12 +102,12 @@ pub async fn welcome(State(app): State<App>, person: Person) -> PageResult {
 pub(super) async fn found(
     State(app): State<App>,
     person: Person,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     require(may_found(&app, &person))?;
     let (pool, user) = (&app.store.pool, person.user_id().unwrap_or_default());
-    let (organisation, _) =
-        setup::found(pool, &form.organisation, user, app.store.clock.now()).await?;
+    let db = pool.begin().await.map_err(Error::from)?;
+    let organisation = setup::found(db, &form.organisation, user, app.store.clock.now()).await?;
     person.switch(pool, organisation.number().into()).await?;
     Ok(Redirect::to("/").into_response())
 }

@@ -6,12 +6,12 @@ use axum::response::{IntoResponse, Redirect};
 
 use super::{EntryForm, single_sign_on_link};
 use crate::accounts::invitations::{self, Offer};
-use crate::accounts::sign_ins::{self, Person};
+use crate::accounts::sign_ins::{Person, Proof};
 use crate::app::App;
 use crate::error::Result;
 use crate::web::link::Link;
-use crate::web::page::{PageResult, Submitted, render, render_refusal};
-use crate::web::session::Browser;
+use crate::web::page::{PageResult, render, render_refusal};
+use crate::web::session::{Anonymous, Browser};
 
 #[derive(Template)]
 #[template(path = "entry/invitation.html")]
@@ -38,7 +38,7 @@ async fn page(app: &App, browser: &Browser, key: &str) -> Result<InvitationPage>
 pub(super) async fn show(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     render(&page(&app, &browser, &form.key).await?)
 }
@@ -46,23 +46,23 @@ pub(super) async fn show(
 pub(super) async fn accept(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     let (pool, page) = (&app.store.pool, page(&app, &browser, &form.key).await?);
-    let (organisation, user) =
-        (page.offer.organisation, page.invited.as_ref().and_then(|person| person.user.as_ref()));
-    let accepted =
-        page.offer.accept(pool, user, form.credentials(&browser), app.store.clock.now()).await;
-    match (accepted, &page.invited) {
-        (Ok(user), None) => {
-            browser.sign_in(&app, (Some(user), Some(organisation)), sign_ins::LIFE, "/").await
-        }
-        (Ok(_), Some(person)) => {
-            person.switch(pool, organisation.number().into()).await?;
-            Ok(Redirect::to("/").into_response())
-        }
-        (Err(error), _) => {
-            render_refusal(error, |why| InvitationPage { refusal: Some(why), ..page })
-        }
+    let Offer { organisation, .. } = page.offer;
+    if let Some((person, user)) =
+        page.invited.as_ref().and_then(|person| Some((person, person.user.as_ref()?)))
+    {
+        page.offer.accept_as(pool, user).await?;
+        person.switch(pool, organisation.number().into()).await?;
+        return Ok(Redirect::to("/").into_response());
+    }
+    match page
+        .offer
+        .accept_with_password(pool, form.credentials(&browser), app.store.clock.now())
+        .await
+    {
+        Ok(user) => browser.sign_in(&app, Proof::Password(user), Some(organisation), "/").await,
+        Err(error) => render_refusal(error, |why| InvitationPage { refusal: Some(why), ..page }),
     }
 }

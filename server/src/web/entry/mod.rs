@@ -12,8 +12,9 @@ use serde::Deserialize;
 
 pub use self::founding::may_found;
 use super::link::{Link, local_path};
-use super::page::{PageResult, Submitted, render, render_refusal};
-use super::session::{Browser, SIGN_IN_PATH, WELCOME_PATH};
+use super::page::{PageResult, render, render_refusal};
+use super::session::{Anonymous, Browser, SIGN_IN_PATH, WELCOME_PATH};
+use crate::accounts::sign_ins::Proof;
 use crate::accounts::users::{self, Credentials};
 use crate::accounts::{setup, sign_ins};
 use crate::app::App;
@@ -84,7 +85,10 @@ pub fn single_sign_on_link(app: &App, next: &str) -> Option<Link> {
         .map(|_| Link::to(single_sign_on::PATH).and("next", local_path(next)))
 }
 
-async fn show_sign_in(State(app): State<App>, Submitted(form): Submitted<EntryForm>) -> PageResult {
+async fn show_sign_in(
+    State(app): State<App>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
+) -> PageResult {
     let no_admin = setup::waiting(&app.store.pool).await?.is_some();
     render(&SignInPage { no_admin, ..SignInPage::new(&app, form) })
 }
@@ -92,13 +96,13 @@ async fn show_sign_in(State(app): State<App>, Submitted(form): Submitted<EntryFo
 async fn sign_in(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     match users::authenticate(&app.store.pool, form.credentials(&browser), app.store.clock.now())
         .await
     {
         Ok(user) => {
-            browser.sign_in(&app, (Some(user), None), sign_ins::LIFE, local_path(&form.next)).await
+            browser.sign_in(&app, Proof::Password(user), None, local_path(&form.next)).await
         }
         Err(error) => render_refusal(error, |why| SignInPage {
             refusal: Some(why),
@@ -115,7 +119,7 @@ async fn sign_out(State(app): State<App>, browser: Browser) -> PageResult {
 async fn enter_demo(
     State(app): State<App>,
     browser: Browser,
-    Submitted(form): Submitted<EntryForm>,
+    Anonymous(form, _turn): Anonymous<EntryForm>,
 ) -> PageResult {
     let pool = &app.store.pool;
     let visitor = sign_ins::person(pool, &form.key, app.store.clock.now())
@@ -127,5 +131,5 @@ async fn enter_demo(
         )
     };
     let viewer = visitor.ok_or_else(expired)?.viewer(pool).await?.ok_or_else(expired)?;
-    browser.sign_in(&app, (None, Some(viewer.organisation)), sign_ins::LIFE, "/").await
+    browser.sign_in(&app, Proof::DemoLink, Some(viewer.organisation), "/").await
 }

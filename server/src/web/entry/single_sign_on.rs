@@ -8,8 +8,9 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use chrono::TimeDelta;
 
+use crate::accounts::groups;
 use crate::accounts::oidc::{Pending, Provider};
-use crate::accounts::{groups, sign_ins};
+use crate::accounts::sign_ins::Proof;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::web::fields::Fields;
@@ -67,9 +68,7 @@ pub async fn finish(
     let signed_in = browser.person(&app).await?.and_then(|person| person.user_id());
     let user = groups::admit(&app.store.pool, &identity, signed_in, app.store.clock.now()).await?;
     let next = next.unwrap_or_default();
-    let entered = browser
-        .sign_in(&app, (Some(user), None), sign_ins::SINGLE_SIGN_ON_LIFE, local_path(&next))
-        .await?;
+    let entered = browser.sign_in(&app, Proof::Provider { user }, None, local_path(&next)).await?;
     Ok((session::set_cookie(&app, COOKIE, String::new(), TimeDelta::zero()), entered)
         .into_response())
 }

@@ -57,14 +57,16 @@ impl Column {
         let chosen =
             Vec::from_iter(Self::all().filter(|c| names.iter().any(|name| name == c.name())));
         let mut columns = if chosen.is_empty() { DEFAULT.into() } else { chosen };
-        columns.retain(|column| {
-            viewer.sees_costs() || !column.measure().is_some_and(Measure::is_money)
-        });
+        columns.retain(|column| viewer.sees_costs() || !column.is_money());
         Ok(columns)
     }
 
     pub fn measure(self) -> Option<Measure> {
         if let Self::Measure(measure) = self { Some(measure) } else { None }
+    }
+
+    pub fn is_money(self) -> bool {
+        self.measure().is_some_and(Measure::is_money)
     }
 
     /// Name, label and meaning.

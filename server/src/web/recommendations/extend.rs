@@ -12,7 +12,8 @@ use crate::parameters::storable;
 use crate::policies;
 use crate::policies::actions::{self, Action};
 use crate::web::format;
-use crate::web::page::{PageResult, Submitted, render};
+use crate::web::page::{PageResult, render};
+use crate::web::session::Anonymous;
 
 #[derive(Template)]
 #[template(path = "recommendations/extend.html")]
@@ -29,7 +30,7 @@ pub struct KeyForm {
 
 pub async fn show(
     State(app): State<App>,
-    Submitted(KeyForm { key }): Submitted<KeyForm>,
+    Anonymous(KeyForm { key }, _turn): Anonymous<KeyForm>,
 ) -> PageResult {
     let (_, warning) = actions::with_secret(&app.store.pool, &storable(&key)).await?;
     render(&ExtendPage { key, warning, extension: None })
@@ -37,7 +38,7 @@ pub async fn show(
 
 pub async fn submit(
     State(app): State<App>,
-    Submitted(KeyForm { key }): Submitted<KeyForm>,
+    Anonymous(KeyForm { key }, _turn): Anonymous<KeyForm>,
 ) -> PageResult {
     let (organisation, warning) = actions::with_secret(&app.store.pool, &storable(&key)).await?;
     let extension = match warning.allocation().filter(|_| warning.is_in_force()) {

@@ -2,7 +2,6 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 
-use crate::accounts::audit;
 use crate::accounts::sign_ins::{Person, SignIn, Viewer};
 use crate::accounts::users::{self, Credentials};
 use crate::app::App;
@@ -64,18 +63,15 @@ pub async fn change_password(
         password: form.current,
         address: browser.origin.address,
     };
-    let changed = async {
-        let user = users::change_password(
-            pool,
-            current,
-            form.new,
-            viewer.person.sign_in,
-            app.store.clock.now(),
-        )
-        .await?;
-        audit::record_of_user(pool, user, email, "password.change", email).await
-    };
-    let (changed, page) = (changed.await, page(&app, viewer).await?);
+    let changed = users::change_password(
+        pool,
+        current,
+        form.new,
+        viewer.person.sign_in,
+        app.store.clock.now(),
+    )
+    .await;
+    let page = page(&app, viewer).await?;
     match changed {
         Ok(()) => render(&AccountPage { has_new_password: true, ..page }),
         Err(error) => render_refusal(error, |why| AccountPage { refusal: Some(why), ..page }),

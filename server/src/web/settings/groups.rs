@@ -2,7 +2,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 
-use crate::accounts::groups::{self, GroupRule};
+use crate::accounts::groups::{self, GroupRule, NewGroupRule};
 use crate::accounts::members::Standing;
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -45,7 +45,7 @@ pub async fn set(
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
     let Standing { role, teams } = super::standing(&form)?;
-    let rule = GroupRule { id: None, group: form.get("group").into(), role, teams };
+    let rule = NewGroupRule { group: form.get("group").into(), role, teams };
     let Err(error) = groups::set_rule(&app.store.pool, &viewer, rule).await else {
         return Ok(Redirect::to(PATH).into_response());
     };

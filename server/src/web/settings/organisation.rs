@@ -7,6 +7,7 @@ use crate::accounts::organisations::{self, OrganisationChange};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::Result;
+use crate::telemetry::{DAY, Window};
 use crate::web::fields::Fields;
 use crate::web::page::{PageResult, Submitted, render, render_refusal};
 use crate::web::session::Admin;
@@ -44,8 +45,17 @@ pub async fn save(
     conclude(viewer, saved.map(drop), PATH)
 }
 
-pub async fn export(State(app): State<App>, Admin(viewer): Admin) -> PageResult {
-    Ok(crate::export::download(app, &viewer).await?)
+pub async fn export(
+    State(app): State<App>,
+    Admin(viewer): Admin,
+    Submitted(form): Submitted<Fields>,
+) -> PageResult {
+    let samples = match form.get("samples") {
+        "all" => Window { from: 0, to: i64::MAX },
+        "day" => Window { from: app.store.clock.unix() - DAY, to: i64::MAX },
+        _ => Window { from: 0, to: 0 },
+    };
+    Ok(crate::export::download(app, &viewer, samples).await?)
 }
 
 pub async fn delete(
