@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::executor::{Command, Executor, TICK};
+use crate::database::within;
 
 /// Past this, a request is turned away.
 const MOST_WAITING: usize = 20_000;
@@ -31,12 +32,9 @@ async fn serve(mut executor: Executor, mut arrivals: Receiver<Command>) {
         if timeout(patience, arrivals.recv_many(&mut commands, MOST_IN_A_PASS)).await == Ok(0) {
             return;
         }
-        let failure = match timeout(LONGEST_PASS, executor.pass(None, commands)).await {
-            Ok(outcome) => outcome.err().map(|error| error.with_causes()),
-            Err(_) => Some("the database does not answer".into()),
-        };
+        let failure = within(LONGEST_PASS, executor.pass(None, commands)).await.err();
         match (std::mem::replace(&mut is_failing, failure.is_some()), failure) {
-            (false, Some(why)) => warn!("the scheduler is paused: {why}"),
+            (false, Some(error)) => warn!("the scheduler is paused: {}", error.with_causes()),
             (true, None) => info!("the scheduler is running again"),
             _ => {}
         }

@@ -7,18 +7,21 @@ use std::time::Duration;
 use foldhash::HashMap;
 use gpuherd_scheduler::JobId;
 use sqlx::postgres::PgListener;
-use sqlx::{PgConnection, PgPool};
+use sqlx::{Executor, PgConnection, PgPool};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::accounts::OrganisationId;
+use crate::database::{ROUND_TRIP, within};
 use crate::error::{Error, Result};
 
 const CHANNEL: &str = "gpuherd_scheduler";
+const LISTEN: &str = "LISTEN gpuherd_scheduler";
 /// So many fit a notification's 8,000 bytes.
 const IDS_IN_ONE: usize = 350;
 /// Each holds a connection open.
 const MOST_SUBJECTS: usize = 100_000;
-/// A waiter looks again this often, in case a notification was lost with its connection.
+/// In case the connection was lost in silence, it is tested this often, and a waiter looks again.
 const RECHECK: Duration = Duration::from_secs(10);
 
 /// An organisation's number, and an allocation or `None` for any event.
@@ -73,9 +76,23 @@ impl Wakes {
     }
 
     async fn listen(&self, pool: &PgPool) -> sqlx::Result<()> {
-        let mut listener = PgListener::connect_with(pool).await?;
-        listener.listen(CHANNEL).await?;
+        // A listener that is dropped waits without limit for a last answer, and must not do that in
+        // one of the shared pool's places.
+        let own = pool.options().clone().connect_lazy_with((*pool.connect_options()).clone());
+        let mut listener = PgListener::connect_with(&own).await?;
+        listener.eager_reconnect(false);
+        within(ROUND_TRIP, listener.execute(LISTEN)).await?;
         self.subjects().values().for_each(|changes| changes.send_replace(()));
+        loop {
+            match timeout(RECHECK, self.pass_on(&mut listener)).await {
+                Ok(lost) => return lost,
+                Err(_) => within(ROUND_TRIP, listener.execute(LISTEN)).await?,
+            };
+        }
+    }
+
+    /// Until the connection is lost.
+    async fn pass_on(&self, listener: &mut PgListener) -> sqlx::Result<()> {
         while let Some(notification) = listener.try_recv().await? {
             let mut words = notification.payload().split_whitespace();
             let Some(Ok(organisation)) = words.next().map(str::parse) else { continue };
@@ -92,7 +109,7 @@ impl Waiter {
     /// False if the deadline had passed already. Otherwise it is worth looking again.
     pub async fn until(&mut self, deadline: tokio::time::Instant) -> bool {
         let left = deadline.duration_since(tokio::time::Instant::now());
-        tokio::time::timeout(left.min(RECHECK), self.changes.changed()).await.ok();
+        timeout(left.min(RECHECK), self.changes.changed()).await.ok();
         !left.is_zero()
     }
 }

@@ -7,6 +7,7 @@ mod programs;
 pub mod schema;
 pub mod tables;
 
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,11 +19,23 @@ pub use self::embedded::EmbeddedPostgres;
 pub use self::location::Location;
 
 /// Eight for ingest, eight for queries, and the rest for the scheduler, sign-ins and background work.
-const CONNECTIONS: u32 = 24;
-/// After this a request gets 503, and the agent keeps its data.
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+/// One more, outside the pool, listens for notifications.
+const CONNECTIONS: u32 = 23;
+/// To get a connection, or an answer that takes no work. After this a request gets 503, and the agent
+/// keeps its data.
+pub const ROUND_TRIP: Duration = Duration::from_secs(3);
+/// Well under `idle_session_timeout`, since the pool looks only this often.
+const IDLE_CONNECTION: Duration = Duration::from_secs(50);
 /// Postgres is often started in the same moment as this server.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The planner's guesses for `unnest` start the JIT, which takes longer than the statements. Ingest and
+/// rebuilds rely on each statement seeing what committed before it. The rest takes back the locks and
+/// the connections of a replica that is frozen or cut off.
+const SESSION: &str = "
+    SET jit = off; SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '20s'; SET idle_session_timeout = '2min';
+    SET tcp_keepalives_idle = '10s'; SET tcp_keepalives_interval = '2s'; SET tcp_user_timeout = '20s'";
 
 /// For a transaction that only holds a lock, which a replica that freezes must not keep.
 pub const BEGIN_LEASE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '130s'";
@@ -80,15 +93,30 @@ pub async fn open(options: PgConnectOptions) -> Result<PgPool> {
         "PostgreSQL is version {version}; use 15 or later"
     );
     ensure!(encoding == "UTF8", "the database's encoding is {encoding}; create it with UTF8");
+    db.execute(SESSION).await?;
     schema::migrate(&mut db).await?;
     db.close().await?;
 
-    let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(ACQUIRE_TIMEOUT);
-    // The planner's guesses for `unnest` start the JIT, which takes longer than the statements.
-    // Ingest and rebuilds rely on each statement seeing what committed before it.
-    const SESSION: &str = "SET jit = off; SET default_transaction_isolation = 'read committed'";
-    let pool = pool.after_connect(|db, _| Box::pin(async { db.execute(SESSION).await.map(drop) }));
+    let pool = PgPoolOptions::new()
+        .max_connections(CONNECTIONS)
+        .acquire_timeout(ROUND_TRIP)
+        .idle_timeout(IDLE_CONNECTION)
+        .after_connect(|db, _| Box::pin(async { db.execute(SESSION).await.map(drop) }))
+        // The pool would wait without limit for the answer to a statement that was given up on.
+        .after_release(|db, _| {
+            Box::pin(async { within(ROUND_TRIP, db.ping()).await.map(|()| true) })
+        });
     Ok(pool.connect_lazy_with(options))
+}
+
+/// A connection that the network has dropped in silence never answers, and never fails. So all work
+/// outside a request, which has a deadline of its own, needs a limit.
+pub async fn within<T, E: From<sqlx::Error>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let outcome = tokio::time::timeout(limit, work).await;
+    outcome.unwrap_or_else(|_| Err(sqlx::Error::Io(ErrorKind::TimedOut.into()).into()))
 }
 
 async fn first_connection(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
@@ -96,7 +124,7 @@ async fn first_connection(options: &PgConnectOptions) -> sqlx::Result<PgConnecti
     let started = Instant::now();
     let mut warned = false;
     loop {
-        let error = match PgConnection::connect_with(options).await {
+        let error = match within(ROUND_TRIP, PgConnection::connect_with(options)).await {
             Ok(db) => return Ok(db),
             Err(error) => error,
         };
@@ -113,5 +141,5 @@ async fn first_connection(options: &PgConnectOptions) -> sqlx::Result<PgConnecti
 }
 
 pub async fn ping(pool: &PgPool) -> sqlx::Result<()> {
-    pool.acquire().await?.ping().await
+    within(ROUND_TRIP, pool.acquire().await?.ping()).await
 }

@@ -13,6 +13,7 @@ use tracing::warn;
 use super::cover::Span;
 use super::rollups::{self, Address, Rows};
 use super::{HOUR, Level, RollupBuilder, Store, Wanted, Window, log};
+use crate::database::within;
 use crate::error::{Error, Result};
 
 /// A bucket is built this long after it ends, so that samples on their way need no second build.
@@ -20,11 +21,13 @@ const SETTLE_SECONDS: i64 = 60;
 const BUCKETS_PER_PASS: i64 = 1_000;
 /// Time that a pass gives to old buckets before it looks for new samples again.
 const BACKLOG_BUDGET: Duration = Duration::from_secs(3);
+/// A pass keeps the buckets that it has finished, so this must only be enough for the largest.
+const LONGEST_PASS: Duration = Duration::from_secs(60);
 
 pub async fn forever(store: &Store) {
     loop {
         let started = Instant::now();
-        let pause = match pass(store).await {
+        let pause = match within(LONGEST_PASS, pass(store)).await {
             Ok(Pass { backlog: true, .. }) => Duration::ZERO,
             // Few queries then meet a pass, and new data still shows within an agent's interval.
             Ok(_) => {

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::{DAY, HOUR, Level, Store};
 use crate::clock::from_unix;
-use crate::database::Lock;
+use crate::database::{Lock, within};
 use crate::error::Result;
 
 /// A sample that is just of age when sent is still taken when it arrives.
@@ -18,6 +18,7 @@ pub(super) const LEEWAY: i64 = 600;
 const MARGIN: i64 = DAY;
 /// A long backup blocks new partitions, so there are some to spare.
 const AHEAD: i64 = 7 * DAY;
+const LONGEST_PASS: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -106,7 +107,7 @@ impl Series {
 pub async fn forever(store: &Store) {
     loop {
         tokio::time::sleep(Duration::from_secs(60)).await;
-        if let Err(error) = apply(store).await {
+        if let Err(error) = within(LONGEST_PASS, apply(store)).await {
             warn!("partitions were not maintained: {}", error.with_causes());
         }
     }
