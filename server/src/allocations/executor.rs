@@ -3,7 +3,7 @@
 //! a burst of requests shares one commit.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuherd_scheduler::{JobId, Millis};
 use sqlx::types::Json;
@@ -21,8 +21,10 @@ use crate::telemetry::inventory;
 
 /// Some replica passes at least this often.
 pub(super) const TICK: Millis = 1_000;
-/// A longer gap between passes is an outage, in which leases and graces stand still.
+/// A longer gap between passes, or one that fails, is an outage, in which leases and graces stand still.
 const OUTAGE: Millis = 3 * TICK;
+/// They stand still for this long after it too, which is longer than clients are told to stay away.
+const RESUMING: Millis = 6_000;
 /// With no word from any host, and no request for this long, it is down as far as clients can tell.
 const UNASKED: Millis = 60_000;
 const SAMPLE_DEMAND_EVERY: Millis = 15_000;
@@ -70,6 +72,7 @@ pub struct Executor {
     organisation: OrganisationId,
     longest_gap: Millis,
     cache: Option<Cache>,
+    has_tried: bool,
 }
 
 #[derive(Default)]
@@ -80,8 +83,8 @@ struct Cache {
     standings_at: Millis,
     /// When this replica last had a request.
     asked_at: Millis,
-    /// How long it took. A slow pass is no outage.
-    last_pass: Millis,
+    /// What the last pass took, without its waits for the database. A slow plan is no outage.
+    last_work: Duration,
 }
 
 #[derive(sqlx::FromRow)]
@@ -94,7 +97,7 @@ struct HeadRow {
 
 impl Executor {
     pub fn new(pool: PgPool, organisation: OrganisationId) -> Self {
-        Self { pool, organisation, longest_gap: OUTAGE, cache: None }
+        Self { pool, organisation, longest_gap: OUTAGE, cache: None, has_tried: false }
     }
 
     /// For a simulated clock, whose leaps are no outages.
@@ -127,15 +130,27 @@ impl Executor {
     /// `time` is in Unix milliseconds. Without it the database's clock counts, on which replicas agree.
     /// On failure nothing is kept, and no command hears back.
     pub async fn pass(&mut self, time: Option<Millis>, commands: Vec<Command>) -> Result<()> {
+        let is_asked = !commands.is_empty();
+        let outcome = self.attempt(time, commands).await;
+        // A full disk can refuse renewals and still take a bare pass. Other replicas would then keep
+        // the clock running, so this tells them of the outage.
+        if outcome.is_err() && is_asked {
+            self.attempt(time, Vec::new()).await.ok();
+        }
+        outcome
+    }
+
+    async fn attempt(&mut self, time: Option<Millis>, commands: Vec<Command>) -> Result<()> {
         // A replica that freezes must not keep the lock. Every statement has an index, and a plan that
         // was made while the tables were small must not scan them once a burst has filled them.
         const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s';
                              SET LOCAL enable_seqscan = off";
-        let (cached, started) = (self.cache.take(), Instant::now());
+        let cached = self.cache.take();
+        let has_failed = std::mem::replace(&mut self.has_tried, true) && cached.is_none();
         let mut db = self.pool.begin_with(BEGIN).await?;
         Lock::Scheduler.hold_for(&mut db, self.organisation.number()).await?;
         let (mut cache, stored) =
-            self.catch_up(&mut db, cached, time, !commands.is_empty()).await?;
+            self.catch_up(&mut db, cached, time, !commands.is_empty(), has_failed).await?;
 
         let keys = Vec::from_iter(commands.iter().filter_map(|command| command.key.as_deref()));
         let mut visitors = Vec::new();
@@ -145,6 +160,7 @@ impl Executor {
                 cache.state.remember(ended);
             }
         }
+        let started = Instant::now();
         let (mut cache, replies) = spawn_blocking(move || -> anyhow::Result<_> {
             let state = &mut cache.state;
             let replies = Vec::from_iter(commands.into_iter().map(|command| (command.step)(state)));
@@ -156,10 +172,12 @@ impl Executor {
             Ok((cache, replies))
         })
         .await??;
+        let planning = started.elapsed();
 
         let changes = std::mem::take(&mut cache.state.changes);
         self.write(&mut db, &mut cache.state, stored, &changes).await?;
         db.commit().await?;
+        let committed = Instant::now();
         let reply = move || {
             replies.into_iter().for_each(|reply| reply(&mut cache.state));
             changes
@@ -170,7 +188,7 @@ impl Executor {
             cache
         };
         let cache = spawn_blocking(reply).await?;
-        self.cache = Some(Cache { last_pass: started.elapsed().as_millis() as Millis, ..cache });
+        self.cache = Some(Cache { last_work: planning + committed.elapsed(), ..cache });
         Ok(())
     }
 
@@ -181,6 +199,7 @@ impl Executor {
         cached: Option<Cache>,
         time: Option<Millis>,
         is_asked: bool,
+        has_failed: bool,
     ) -> Result<(Cache, Head)> {
         let query = sqlx::query_as(
             "SELECT coalesce(revision, 0) AS revision, coalesce(terms_revision, 0) AS terms_revision,
@@ -206,9 +225,14 @@ impl Executor {
             cache.asked_at = now;
         }
         let (gap, is_cut_off) = (now - stored.alive_at, state.standings.is_cut_off);
+        let idle = gap - cache.last_work.as_millis() as Millis;
         // A clock that was set back is an outage of negative length.
-        let was_down = gap < 0 || gap - cache.last_pass > self.longest_gap;
-        let is_paused = was_down || is_cut_off && now - cache.asked_at > UNASKED;
+        let was_down = has_failed || gap < 0 || idle > self.longest_gap;
+        let is_paused = match is_cut_off {
+            _ if was_down => true,
+            true => now - cache.asked_at > UNASKED,
+            false => now - stored.resumed_at < RESUMING,
+        };
         state.head = Head {
             alive_at: now,
             paused: stored.paused + if is_paused { gap } else { 0 },
@@ -265,8 +289,9 @@ impl Executor {
         changes: &Changes,
     ) -> Result<()> {
         let has_news = !changes.records.is_empty() || !changes.terms.is_empty();
-        let is_beat = (state.head.alive_at - stored.alive_at).abs() >= TICK / 2
-            && !state.terms.teams.is_empty();
+        let is_due = (state.head.alive_at - stored.alive_at).abs() >= TICK / 2
+            || state.head.resumed_at != stored.resumed_at;
+        let is_beat = is_due && !state.terms.teams.is_empty();
         if !has_news && !is_beat && changes.demand.is_empty() {
             return Ok(());
         }
