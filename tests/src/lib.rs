@@ -5,10 +5,12 @@ mod browser;
 mod http;
 mod identity_provider;
 mod kube_api;
+mod link;
 mod programs;
 mod receivers;
 mod server;
 mod slurm;
+mod small_disk;
 mod visitor;
 
 use std::fmt::Debug;
@@ -19,10 +21,12 @@ pub use self::browser::{Browser, key};
 pub use self::http::{Api, Reply, install_crypto};
 pub use self::identity_provider::IdentityProvider;
 pub use self::kube_api::KubeApi;
+pub use self::link::Link;
 pub use self::programs::{Program, Running, python_tool, repository};
 pub use self::receivers::{Alertmanager, MailServer, Received, Receiver};
 pub use self::server::{ADMIN_TOKEN, Server};
 pub use self::slurm::Slurm;
+pub use self::small_disk::SmallDisk;
 pub use self::visitor::{EMAIL, PASSWORD, Visitor};
 
 /// Generous, since it is reached only when a test fails.
