@@ -1,4 +1,4 @@
-.PHONY: demo test test-clusters bench lint screenshots
+.PHONY: demo test test-clusters test-faults bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -17,7 +17,12 @@ test: $(TARGET)/python-tools/ready
 # The tests that need Slurm's and Kubernetes' own programs.
 test-clusters:
 	@scripts/install-tools slurm kubernetes
-	cargo test --locked --workspace -- --ignored $(ARGS)
+	cargo test --locked --workspace -- --ignored --skip drill:: $(ARGS)
+
+# The fault drill. It mounts a small filesystem, so it needs root or user namespaces.
+test-faults:
+	@scripts/install-tools postgresql
+	cargo test --locked --workspace --test suite -- --ignored --nocapture drill::
 
 bench:
 	@scripts/install-tools postgresql

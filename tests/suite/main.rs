@@ -8,6 +8,7 @@ mod bad_input;
 mod browser;
 mod demo;
 mod docs;
+mod drill;
 mod end_to_end;
 mod faults;
 mod findings;
