@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use crate::accounts::OrganisationId;
 use crate::allocations::{Pressure, Scheduler};
-use crate::database::{BEGIN_LEASE, Lock};
+use crate::database::{BEGIN_LEASE, Lock, within};
 use crate::error::Result;
 use crate::findings::tuning::{self, RuleView, Tuned, Tunings};
 use crate::findings::{self, Circumstances, Failures, Roster};
@@ -25,6 +25,7 @@ const REST_FOR_WORK: u32 = 50;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(25);
 const LONGEST_PASS: Duration = Duration::from_secs(120);
+const TIDY_EVERY: Duration = Duration::from_secs(3_600);
 /// A longer gap between passes was an outage.
 const OUTAGE_SECONDS: i64 = 120;
 /// Agents back off for less than this.
@@ -73,8 +74,8 @@ impl Advisor<'_> {
     pub async fn forever(self) {
         let tidy = async {
             loop {
-                tokio::time::sleep(Duration::from_secs(3_600)).await;
-                if let Err(error) = forget_old(self.store).await {
+                tokio::time::sleep(TIDY_EVERY).await;
+                if let Err(error) = within(TIDY_EVERY, forget_old(self.store)).await {
                     warn!("old findings and messages were not removed: {}", error.with_causes());
                 }
             }
@@ -86,7 +87,7 @@ impl Advisor<'_> {
     async fn work(self) {
         loop {
             // The rollups log a database that is away.
-            match self.claim().await {
+            match within(LONGEST_PAUSE, self.claim()).await {
                 Ok(Some(organisation)) => self.take_turn(organisation).await,
                 _ => tokio::time::sleep(Duration::from_secs(1)).await,
             }
@@ -136,7 +137,8 @@ impl Advisor<'_> {
         );
         let pause = (started.elapsed() * REST_FOR_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let due = self.store.clock.unix() + pause.as_secs() as i64;
-        _ = query.bind(organisation).bind(due).bind(problems).execute(&self.store.pool).await;
+        let query = query.bind(organisation).bind(due).bind(problems);
+        _ = within(LONGEST_PAUSE, query.execute(&self.store.pool)).await;
     }
 
     /// It does nothing if another is under way, here or on another replica.
@@ -198,7 +200,8 @@ impl Advisor<'_> {
              ON CONFLICT (organisation_id) DO UPDATE SET last_pass = $2",
         );
         let last = LastPass { report, failures: outcome.failures, tunings, resumed_at };
-        query.bind(organisation).bind(Json(last)).execute(&mut *turn).await?;
+        // Outside the turn, since ingest would wait for this row if the commit were cut off.
+        query.bind(organisation).bind(Json(last)).execute(&store.pool).await?;
         Ok(turn.commit().await?)
     }
 

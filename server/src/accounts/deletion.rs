@@ -8,13 +8,15 @@ use tracing::{info, warn};
 
 use super::{Access, OrganisationId, organisations};
 use crate::clock::Clock;
-use crate::database::tables;
+use crate::database::{tables, within};
 use crate::error::{Result, require};
 
 /// Keeps each transaction short.
 const ROWS_AT_ONCE: u64 = 10_000;
 /// Work that was under way can still write for a while, so the clearing is repeated for this long.
 const SETTLING: TimeDelta = TimeDelta::minutes(5);
+/// The next pass goes on where this one was stopped.
+const LONGEST_PASS: Duration = Duration::from_secs(600);
 
 /// Shuts everybody out at once. [`forever`] then removes its rows. `name` must be its name.
 pub async fn delete(pool: &PgPool, by: &Access, name: &str, now: DateTime<Utc>) -> Result<()> {
@@ -45,7 +47,7 @@ pub async fn delete(pool: &PgPool, by: &Access, name: &str, now: DateTime<Utc>) 
 pub async fn forever(pool: &PgPool, clock: &Clock, audit_life: TimeDelta) {
     loop {
         tokio::time::sleep(Duration::from_secs(10)).await;
-        if let Err(error) = clear(pool, clock.now(), audit_life).await {
+        if let Err(error) = within(LONGEST_PASS, clear(pool, clock.now(), audit_life)).await {
             warn!("deleted and expired rows were not cleared: {}", error.with_causes());
             tokio::time::sleep(Duration::from_secs(50)).await;
         }

@@ -5,13 +5,16 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::clock::from_unix;
+use crate::database::within;
 use crate::error::Result;
 use crate::telemetry::{DAY, Store};
 
+const PERIOD: Duration = Duration::from_secs(3_600);
+
 pub async fn forever(store: &Store) {
     loop {
-        tokio::time::sleep(Duration::from_secs(3_600)).await;
-        if let Err(error) = apply(store).await {
+        tokio::time::sleep(PERIOD).await;
+        if let Err(error) = within(PERIOD, apply(store)).await {
             warn!("the scheduler's old history was not removed: {}", error.with_causes());
         }
     }

@@ -20,6 +20,7 @@ use super::record::{self, Listing};
 use super::state::State;
 use super::wakes::Wakes;
 use crate::accounts::{OrganisationId, Teams};
+use crate::database::{ROUND_TRIP, within};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 
@@ -48,7 +49,7 @@ impl Scheduler {
                     "SELECT id, EXISTS (SELECT FROM schedulers WHERE organisation_id = id) FROM organisations
                      WHERE deleted_at IS NULL",
                 );
-                if let Ok(rows) = query.fetch_all(&self.pool).await {
+                if let Ok(rows) = within(ROUND_TRIP, query.fetch_all(&self.pool)).await {
                     let schedules: HashMap<OrganisationId, bool> = rows.into_iter().collect();
                     self.desks().retain(|organisation, _| schedules.contains_key(organisation));
                     schedules

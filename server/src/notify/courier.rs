@@ -22,6 +22,7 @@ use super::guard::{Forbidden, Guard};
 use super::outbox::{self, Failure, Message, Parcel};
 use super::wording::one_line;
 use crate::accounts::OrganisationId;
+use crate::database::within;
 use crate::error::{Error, Result, require};
 use crate::gate::Gate;
 use crate::telemetry::Store;
@@ -126,7 +127,7 @@ impl Courier {
         loop {
             // With the database away, a message's lease runs out and it is claimed again.
             let room = MOST_AT_ONCE - sending.len();
-            let claim = outbox::claim(&store.pool, store.clock.now(), room);
+            let claim = within(PATIENCE, outbox::claim(&store.pool, store.clock.now(), room));
             let due = while_sending(&mut sending, claim).await.unwrap_or_default();
             let pause = Duration::from_millis(if due.is_empty() { 1_000 } else { 200 });
             sending.extend(due.into_iter().map(|parcel| self.deliver(store, parcel)));
@@ -155,7 +156,8 @@ impl Courier {
         };
         let late = || Failure::passing(format!("no answer within {} s", PATIENCE.as_secs()));
         let outcome = timeout(PATIENCE, send).await.unwrap_or_else(|_| Err(late()));
-        outbox::settle(&store.pool, &parcel, outcome.err(), store.clock.now()).await
+        let settling = outbox::settle(&store.pool, &parcel, outcome.err(), store.clock.now());
+        within(PATIENCE, settling).await
     }
 
     /// The answer's body is never read, so a destination cannot be used to fetch anything.
