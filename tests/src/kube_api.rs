@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -14,7 +15,7 @@ const TOKENS: &str = "admin-token,admin,1,system:masters\nagent-token,agent,2\n"
 
 pub struct KubeApi {
     pub url: String,
-    admin: Api,
+    pub admin: Api,
     credentials_dir: PathBuf,
     _programs: [Running; 2],
     _dir: TempDir,
@@ -59,16 +60,17 @@ impl KubeApi {
                 "--advertise-address=127.0.0.1",
                 "--endpoint-reconciler-type=none",
                 "--authorization-mode=RBAC",
+                "--allow-privileged",
                 "--disable-admission-plugins=ServiceAccount",
             ]));
-        let listens = || {
-            assert!(server.is_alive(), "kube-apiserver ended");
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-        };
-        eventually(listens, |&listens| listens);
         let url = format!("https://127.0.0.1:{port}");
         let admin = Api::new(&url, Some(certificate.as_bytes())).with_token(Some("admin-token"));
-        eventually(|| admin.get("/readyz").status, |&status| status == 200);
+        // An open port proves nothing: another test's fork can hold `free_port`'s listener a moment.
+        let status = || {
+            assert!(server.is_alive(), "kube-apiserver ended");
+            admin.request(Method::GET, "/readyz").send().map(|reply| reply.status().as_u16())
+        };
+        eventually(status, |status| matches!(status, Ok(200)));
         Self {
             url,
             admin,
@@ -81,6 +83,24 @@ impl KubeApi {
     /// With the token of a user who may do nothing yet.
     pub fn credentials_dir(&self) -> &Path {
         &self.credentials_dir
+    }
+
+    /// From now on the credentials are this service account's. Returns a client with them.
+    pub fn use_account(&self, namespace: &str, name: &str) -> Api {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let issued = self.create(&path, json!({"spec": {}}));
+        let token = issued["status"]["token"].as_str().expect("a token");
+        fs::write(self.credentials_dir.join("token"), token).expect("a file");
+        self.admin.with_token(Some(token))
+    }
+
+    /// As the admin, and with none of the developer's own clusters.
+    pub fn helm(&self) -> Command {
+        let mut helm = Command::new("helm");
+        helm.env_clear().env("PATH", search_path()).env("HOME", &self.credentials_dir);
+        helm.env("HELM_KUBEAPISERVER", &self.url).env("HELM_KUBETOKEN", "admin-token");
+        helm.env("HELM_KUBECAFILE", self.credentials_dir.join("ca.crt"));
+        helm
     }
 
     #[track_caller]
