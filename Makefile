@@ -1,28 +1,47 @@
-.PHONY: demo test test-clusters test-faults bench lint screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-faults test-deploy bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHELL_SCRIPTS := .ci/run scripts/install-tools
 PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/schemathesis_hooks.py
+SHELL_SCRIPTS += scripts/build-debs $(wildcard deploy/debian/*.post*)
+SHELL_SCRIPTS += tests/deploy/stand-ins/build tests/deploy/stand-ins/postgres-entrypoint
+PYTHON_SCRIPTS += $(wildcard tests/deploy/*.py)
 
 demo:
 	@scripts/install-tools postgresql
 	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
 
 test: $(TARGET)/python-tools/ready
-	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager prometheus
+	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager promtool
 	cargo test --locked --workspace $(ARGS)
+
+# The same suite on the newest PostgreSQL that conda-forge has.
+test-newest-postgres:
+	@scripts/install-tools newest-postgresql
+	GPUHERD_POSTGRES_BIN=$(abspath $(TARGET))/postgresql/bin $(MAKE) test
 
 # The tests that need Slurm's and Kubernetes' own programs.
 test-clusters:
-	@scripts/install-tools slurm kubernetes
+	@scripts/install-tools postgresql slurm kubernetes helm
 	cargo test --locked --workspace -- --ignored --skip drill:: $(ARGS)
 
 # The fault drill. It mounts a small filesystem, so it needs root or user namespaces.
 test-faults:
 	@scripts/install-tools postgresql
 	cargo test --locked --workspace --test suite -- --ignored --nocapture drill::
+
+# The images, the compose file and the packages, on a Docker engine with no registry.
+test-deploy:
+	@scripts/install-tools python3 debootstrap debhelper compose
+	tests/deploy/stand-ins/build
+	python3 -m unittest discover --start-directory tests/deploy --verbose $(ARGS)
+
+deb:
+	@scripts/install-tools debhelper
+	cargo build --locked --release
+	scripts/build-debs $(TARGET)/release $(TARGET)/debian
 
 bench:
 	@scripts/install-tools postgresql

@@ -15,6 +15,7 @@ mod findings;
 mod fixtures;
 mod fleet;
 mod gpu_check;
+mod helm;
 mod operations;
 mod pages;
 mod retention;
