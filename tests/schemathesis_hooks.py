@@ -12,7 +12,10 @@ def before_call(_context: schemathesis.HookContext, case: Any, _options: dict[st
     if isinstance(case.body, dict) and isinstance(case.body.get("url"), str):
         case.body["url"] = os.environ["RECEIVER"]
     # Revoking the run's own token would turn every later answer into a 401.
-    if case.path == "/api/v1/tokens/{id}" and str(case.path_parameters.get("id")).lstrip("+0") == "1":
+    if (
+        case.path == "/api/v1/tokens/{id}"
+        and str(case.path_parameters.get("id")).lstrip("+0") == "1"
+    ):
         case.path_parameters["id"] = 2
     # Deleting the organisation would too.
     if case.path == "/api/v1/organisation" and case.method == "DELETE":

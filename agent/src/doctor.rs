@@ -11,8 +11,9 @@ use crate::push::{Client, Outcome};
 use crate::settings::{Delivery, Sampling};
 use crate::state::State;
 
-pub const WITHOUT_ROOT: &str = "not root: the kernel log, the kubelet's socket, containers' names \
-                                and a MIG slice's processes are usually out of reach";
+pub const WITHOUT_ROOT: &str = "not root: the kubelet's socket and a MIG slice's processes are usually \
+                                out of reach, as are the kernel log and containers' names without \
+                                capabilities";
 
 enum Verdict {
     Passed(String),
