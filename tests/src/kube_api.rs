@@ -68,9 +68,9 @@ impl KubeApi {
         // An open port proves nothing: another test's fork can hold `free_port`'s listener a moment.
         let status = || {
             assert!(server.is_alive(), "kube-apiserver ended");
-            admin.request(Method::GET, "/readyz").send().map(|reply| reply.status().as_u16())
+            admin.request(Method::GET, "/readyz").send().ok().map(|reply| reply.status().as_u16())
         };
-        eventually(status, |status| matches!(status, Ok(200)));
+        eventually(status, |&status| status == Some(200));
         Self {
             url,
             admin,

@@ -8,12 +8,12 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 
+use super::body;
 use super::problem::Problem;
 use crate::accounts::tokens::{self, Bearer};
 use crate::accounts::{Access, Permission};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
-use crate::gate::Turn;
 use crate::requests;
 use crate::upload::Upload;
 
@@ -32,16 +32,22 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    match admit(&app, request.headers(), terms).await {
-        Ok((bearer, _turn)) => {
-            request.extensions_mut().insert(bearer);
-            Ok(next.run(request).await)
-        }
+    let bearer = match admit(&app, request.headers(), terms.any_of).await {
+        Ok(bearer) => bearer,
         Err(error) => {
             drop(Upload::new(request.into_body()));
-            Err(error.into())
+            return Err(error.into());
         }
+    };
+    let (organisation, limits) = (bearer.home.id, bearer.home.limits);
+    request.extensions_mut().insert(bearer);
+    if !terms.is_query {
+        return Ok(next.run(request).await);
     }
+    // First, so that a slow body holds no turn.
+    let request = body::in_memory(request).await?;
+    let _turn = limits.await_turn(organisation).await?;
+    Ok(next.run(request).await)
 }
 
 pub fn secret(headers: &HeaderMap) -> Result<&str> {
@@ -56,11 +62,7 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
     Ok(secret.trim())
 }
 
-pub async fn admit(
-    app: &App,
-    headers: &HeaderMap,
-    Terms { any_of, is_query }: Terms,
-) -> Result<(Bearer, Option<Turn>)> {
+pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Result<Bearer> {
     let secret = secret(headers)?;
     app.rates.precheck(secret)?;
     let bearer = {
@@ -77,9 +79,7 @@ pub async fn admit(
             names(&bearer.access.permissions).join(", ")
         )));
     }
-    let turn =
-        if is_query { Some(bearer.home.limits.await_turn(bearer.home.id).await?) } else { None };
-    Ok((bearer, turn))
+    Ok(bearer)
 }
 
 impl FromRequestParts<App> for Bearer {

@@ -1,6 +1,8 @@
 //! The bodies of every route but ingest.
 
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Request};
+use axum::http::Extensions;
 use serde::de::DeserializeOwned;
 
 use super::problem::Problem;
@@ -13,8 +15,20 @@ use crate::upload::{Received, Upload};
 const SMALL_BODY_BYTES: usize = 128 << 10;
 
 pub async fn small(request: Request) -> Result<Received> {
-    let sender = request.extensions().get::<Bearer>().map(|bearer| bearer.home.id);
-    Upload::new(request.into_body()).receive(sender, SMALL_BODY_BYTES).await
+    let (head, body) = request.into_parts();
+    receive(&head.extensions, body).await
+}
+
+/// The same request, once its body has arrived.
+pub async fn in_memory(request: Request) -> Result<Request> {
+    let (head, body) = request.into_parts();
+    let received = receive(&head.extensions, body).await?;
+    Ok(Request::from_parts(head, Bytes::from_owner(received).into()))
+}
+
+async fn receive(extensions: &Extensions, body: Body) -> Result<Received> {
+    let sender = extensions.get::<Bearer>().map(|bearer| bearer.home.id);
+    Upload::new(body).receive(sender, SMALL_BODY_BYTES).await
 }
 
 pub struct JsonBody<T>(pub T);

@@ -29,8 +29,8 @@ pub async fn scrape(
     if app.metrics_token_hash == Some(secret::hash(auth::secret(&headers)?)) {
         for_the_operator(&app, &mut page).await;
     } else {
-        let terms = auth::Terms { any_of: &[Permission::Read], is_query: true };
-        let (Bearer { access, home, .. }, _turn) = auth::admit(&app, &headers, terms).await?;
+        let Bearer { access, home, .. } = auth::admit(&app, &headers, &[Permission::Read]).await?;
+        let _turn = home.limits.await_turn(home.id).await?;
         match home.is_operators() && access.is_admin() {
             true => for_the_operator(&app, &mut page).await,
             false => metrics::of_fleet(&mut page, &app.store, access.audience()).await?,

@@ -76,12 +76,15 @@ pub async fn of_fleet(page: &mut Page, store: &Store, audience: Audience) -> Res
     Ok(())
 }
 
+/// A label's value, and its figure if that is known.
+type Amount = (&'static str, Option<f64>);
+
 /// A metric, with what it takes from a group's figures for each value of its label. The amounts are over the window.
 struct Gauge {
     name: &'static str,
     help: &'static str,
     label: &'static str,
-    amounts: fn(&Figures) -> Vec<(&'static str, Option<f64>)>,
+    amounts: fn(&Figures) -> Vec<Amount>,
 }
 
 const GAUGES: [Gauge; 4] = [

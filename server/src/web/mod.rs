@@ -18,6 +18,7 @@ mod recommendations;
 mod scheduler;
 mod session;
 mod settings;
+mod turn;
 mod workloads;
 
 use axum::Router;
@@ -68,7 +69,7 @@ fn refuse_cross_site(_: ProtectionError) -> Response {
 }
 
 async fn bound(mut request: Request, next: Next) -> Result<Response, PageError> {
-    let turn = session::KeptTurn::default();
+    let turn = turn::Kept::default();
     request.extensions_mut().insert(std::sync::Arc::clone(&turn));
     Ok(gate::with_deadline(next.run(request)).await?)
 }

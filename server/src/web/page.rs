@@ -7,7 +7,8 @@ use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::format;
+use super::{format, turn};
+use crate::accounts::organisations::Organisation;
 use crate::app::App;
 use crate::error::Error;
 use crate::upload::Upload;
@@ -87,10 +88,10 @@ impl<T: DeserializeOwned> FromRequest<App> for Submitted<T> {
         let form = match head.method.is_safe() {
             true => serde_urlencoded::from_str(head.uri.query().unwrap_or_default()),
             false => {
-                let sender = head.extensions.get().copied();
-                serde_urlencoded::from_bytes(
-                    Upload::new(body).receive(sender, FORM_BYTES).await?.as_ref(),
-                )
+                let sender = head.extensions.get::<Organisation>().map(|home| home.id);
+                let form = Upload::new(body).receive(sender, FORM_BYTES).await?;
+                turn::take(&head.extensions).await?;
+                serde_urlencoded::from_bytes(form.as_ref())
             }
         };
         Ok(Self(form.map_err(|why| Error::Malformed(format!("the form cannot be read: {why}")))?))

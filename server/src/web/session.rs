@@ -1,8 +1,6 @@
 //! Cookies, and who is behind a request. A handler says whom it is for by taking a [`Person`], a
 //! [`Viewer`] or an [`Admin`].
 
-use std::sync::{Arc, OnceLock};
-
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header::{COOKIE, SET_COOKIE, USER_AGENT};
 use axum::http::request::Parts;
@@ -15,11 +13,12 @@ use tokio::sync::SemaphorePermit;
 
 use super::link::Link;
 use super::page::{PageError, PageResult, Submitted};
+use super::turn;
 use crate::accounts::OrganisationId;
 use crate::accounts::sign_ins::{self, Origin, Person, Proof, Viewer};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
-use crate::gate::{Gate, Turn};
+use crate::gate::Gate;
 use crate::parameters::Parameters;
 use crate::requests;
 
@@ -28,9 +27,6 @@ pub const WELCOME_PATH: &str = "/welcome";
 pub const SIGN_IN_COOKIE: &str = "gpuherd";
 
 pub struct Admin(pub Viewer);
-
-/// Whoever puts one among a request's extensions holds its turn among the organisation's queries.
-pub type KeptTurn = Arc<OnceLock<Turn>>;
 
 /// A form from somebody who need not be signed in. Anybody can send them, so only a few are at work at once.
 pub struct Anonymous<T>(pub T, pub SemaphorePermit<'static>);
@@ -173,11 +169,11 @@ impl FromRequestParts<App> for Viewer {
             viewer.map_err(refuse)?.ok_or_else(|| send_to(parts, &Link::to(WELCOME_PATH)))?;
         requests::note_caller(&viewer);
         app.rates.count(&viewer.home, &viewer, &secret).map_err(refuse)?;
-        if let Some(kept) = parts.extensions.get::<KeptTurn>() {
-            _ = kept.set(viewer.home.limits.await_turn(viewer.organisation).await.map_err(refuse)?);
+        parts.extensions.insert(viewer.home.clone());
+        // A form takes its turn once it has arrived, so that a slow one holds none.
+        if parts.method.is_safe() {
+            turn::take(&parts.extensions).await.map_err(refuse)?;
         }
-        // Its form then counts among the organisation's bodies.
-        parts.extensions.insert(viewer.organisation);
         // app.js adds it to each form, since tabs share the cookie.
         let meant = Parameters::parse(parts.uri.query()).number("organisation").ok().flatten();
         if !parts.method.is_safe()

@@ -34,12 +34,15 @@ fn status(mut stream: &TcpStream) -> u16 {
 
 #[test]
 fn slow_and_oversized_clients_are_answered_while_others_are_served() {
-    let server = Server::start(&["serve"]);
+    let mut server = Server::start(&["serve"]);
+    let mut admin = Visitor::first_admin(&mut server);
+    let signed_in = format!("\r\ncookie: {}\r\n\r\n", admin.cookie);
     let requests = [
         ("GET /healthz HTTP/1.1\r\nhost: a\r\n".to_owned(), 408),
         (head(INGEST, 100) + "{", 408),
         (head("/api/v1/prices", 100), 408),
         (head("/sign-in", 100), 408),
+        (head("/settings/tokens", 100).replace("\r\n\r\n", &signed_in), 408),
         (head(INGEST, 1 << 30), 413),
         (head("/api/v1/prices", 1 << 20), 413),
         (head("/sign-in", 1 << 20), 413),
@@ -52,6 +55,7 @@ fn slow_and_oversized_clients_are_answered_while_others_are_served() {
             .map(|(request, expected)| (send(&server, request.as_bytes()), request, *expected)),
     );
     server.api.post(INGEST, &idle_batch("a", &[past_hour()])).json();
+    assert_eq!(admin.open("/fleet").status, 200);
     for (client, request, expected) in clients {
         assert_eq!(status(&client), expected, "{request}");
     }
