@@ -1,6 +1,7 @@
 //! What the pages say.
 
 use gpuherd_tests::{Server, Visitor, eventually};
+use serde_json::json;
 
 use crate::fixtures::{H100, INGEST, hour_from, idle_batch, past_hour};
 
@@ -16,7 +17,9 @@ fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
     assert!(page.contains(&server.process.printed_after("--ca-fingerprint ")));
     let token = page.split("GPUHERD_TOKEN=").nth(1).unwrap().split(' ').next().unwrap();
     let batch = idle_batch("gpu-01", &hour_from(past_hour()));
-    server.api.with_token(Some(token)).post(INGEST, &batch).json();
+    let host = json!({"host_id": "gpu-01", "host_name": "gpu-01"});
+    let own = server.api.with_token(Some(token)).post("/api/v1/enrolments", &host).json();
+    server.api.with_token(own["secret"].as_str()).post(INGEST, &batch).json();
     assert_eq!(admin.open("/hosts/first").header("hx-redirect"), "/");
 
     let page = eventually(|| admin.open("/").text, |page| page.contains("$6.88"));
