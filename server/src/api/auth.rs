@@ -1,5 +1,7 @@
 //! Bearer tokens. The API never reads cookies, so another site cannot call it as a signed-in user.
 
+use std::time::Instant;
+
 use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::HeaderMap;
@@ -9,9 +11,10 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::body;
+use super::latest::Latest;
 use super::problem::Problem;
 use crate::accounts::tokens::{self, Bearer};
-use crate::accounts::{Access, Permission};
+use crate::accounts::{Access, Permission, secret};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
 use crate::requests;
@@ -65,10 +68,7 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
 pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Result<Bearer> {
     let secret = secret(headers)?;
     app.rates.precheck(secret)?;
-    let bearer = {
-        let _slot = LOOKUPS.enter().await?;
-        tokens::bearer(&app.store.pool, secret, app.store.clock.now()).await?
-    };
+    let bearer = look_up(app, secret).await?;
     requests::note_caller(&bearer.access);
     app.rates.count(&bearer.home, &bearer.access, secret)?;
     if !any_of.iter().any(|&scope| bearer.access.may(scope)) {
@@ -80,6 +80,14 @@ pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Res
         )));
     }
     Ok(bearer)
+}
+
+/// A burst of requests with one token shares its lookups.
+async fn look_up(app: &App, secret: &str) -> Result<Bearer> {
+    static LATEST: Latest<Bearer> = Latest::new();
+    let (arrived, hash) = (Instant::now(), secret::hash(secret));
+    let _slot = LOOKUPS.enter().await?;
+    LATEST.read(hash, arrived, tokens::bearer(&app.store.pool, secret, app.store.clock.now())).await
 }
 
 impl FromRequestParts<App> for Bearer {

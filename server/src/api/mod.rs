@@ -13,6 +13,7 @@ mod fleet;
 mod health;
 mod hosts;
 mod ingest;
+mod latest;
 mod members;
 mod metrics;
 mod organisation;
