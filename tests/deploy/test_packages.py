@@ -41,7 +41,7 @@ class Packages(unittest.TestCase):
                 "--tmpfs=/run",
             ],
             f"--publish=127.0.0.1:{self.port}:8443",
-            f"--volume={self.work}:/work:ro",
+            f"--volume={self.work}:/fixtures:ro",
             f"--volume={nvml_library()}:/usr/lib/libnvidia-ml.so.1:ro",
             "gpuherd-test/machine",
         )
@@ -50,9 +50,9 @@ class Packages(unittest.TestCase):
         eventually(
             lambda: self.sh("systemctl is-active multi-user.target || true"), "active".__eq__
         )
-        self.sh("systemctl set-environment GPUHERD_TEST_NVML_SCENARIO=/work/scenario.toml")
+        self.sh("systemctl set-environment GPUHERD_TEST_NVML_SCENARIO=/fixtures/scenario.toml")
         self.sh("systemctl set-environment GPUHERD_INTERVAL_SECONDS=1")
-        self.sh("install -m 400 /work/kmsg /dev/kmsg")
+        self.sh("install -m 400 /fixtures/kmsg /dev/kmsg")
 
     def sh(self, script: str) -> str:
         return run("docker", "exec", self.machine, "sh", "-ec", script)
@@ -70,7 +70,7 @@ class Packages(unittest.TestCase):
         eventually(self.log, lambda log: log.count("is listening on") == count)
 
     def test_install_upgrade_remove_and_purge(self) -> None:
-        self.sh("apt-get install /work/1/*.deb")
+        self.sh("apt-get install /fixtures/1/*.deb")
         key = printed(self.log, r"/setup\?key=(\S+)")
         client = Client(f"https://localhost:{self.port}", self.sh("cat /var/lib/gpuherd/ca.pem"))
         client.make_admin(key)
@@ -81,7 +81,7 @@ class Packages(unittest.TestCase):
         self.sh(
             f"GPUHERD_SERVER=https://localhost:8443 GPUHERD_TOKEN={client.enrolment_token()} "
             f"GPUHERD_CA_FINGERPRINT={fingerprint} GPUHERD_TAGS='cluster=east, odd.key=\"a\\b*' "
-            "apt-get install /work/1/gpuherd-agent_*.deb"
+            "apt-get install /fixtures/1/gpuherd-agent_*.deb"
         )
         client.await_sample()
         tags = client.api("/hosts")["hosts"][0]["tags"]
@@ -92,7 +92,7 @@ class Packages(unittest.TestCase):
 
         before = self.process_ids()
         self.sh("echo '# mine' | tee -a /etc/gpuherd/server.toml /etc/gpuherd/agent.toml")
-        self.sh("apt-get install /work/2/*.deb")
+        self.sh("apt-get install /fixtures/2/*.deb")
         self.await_start(2)
         client.await_sample()
         self.assertFalse(set(before) & set(self.process_ids()), "both were restarted")
@@ -105,7 +105,7 @@ class Packages(unittest.TestCase):
         self.sh("apt-get remove gpuherd gpuherd-agent")
         self.assertEqual(self.states(), ["inactive", "inactive"])
         self.assertIn("database system is shut down", self.sh("tail -n 1 /var/lib/gpuherd/*.log"))
-        self.sh("apt-get install /work/2/*.deb")
+        self.sh("apt-get install /fixtures/2/*.deb")
         self.await_start(4)
         client.await_sample()
         self.assertIn(self.sh("hostname"), client.sign_in())
