@@ -76,7 +76,7 @@ pub async fn write(db: &mut PgConnection, file: impl Write) -> Result<Manifest> 
     lift_timeouts(db).await?;
     // Both before the snapshot, so that no partition comes or goes under it.
     Lock::Backup.hold_until_closed(db).await?;
-    let mut db = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+    let mut db = db.begin_with(super::BEGIN_SNAPSHOT).await?;
     run(&mut db, format!("LOCK {} IN ACCESS SHARE MODE", listed(tables::all()))).await?;
     let manifest = manifest(&mut db).await?;
 

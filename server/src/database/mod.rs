@@ -40,6 +40,9 @@ const SESSION: &str = "
 /// For a transaction that only holds a lock, which a replica that freezes must not keep.
 pub const BEGIN_LEASE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '130s'";
 
+/// For several statements whose answers must agree, such as a list and its totals.
+pub const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+
 /// Work at which replicas take turns. Rebuilds lock a pair of numbers, which cannot clash with these.
 #[derive(Clone, Copy)]
 pub enum Lock {

@@ -14,6 +14,7 @@ use super::finding::{Description, Finding, FindingChange, Resolution, Standing};
 use super::rule::{Kind, Rule, Severity};
 use super::rules;
 use crate::accounts::{Access, Audience, OrganisationId, audit};
+use crate::database::BEGIN_SNAPSHOT;
 use crate::error::{Error, Result, require};
 use crate::fleet::Filter;
 use crate::telemetry::{DAY, Store};
@@ -246,9 +247,11 @@ pub async fn page(
         .push_bind(query.limit as i64)
         .push(" OFFSET ")
         .push_bind(query.skip as i64);
-    let mut findings = fetch(&store.pool, rows).await?;
+    let mut db = store.pool.begin_with(BEGIN_SNAPSHOT).await?;
+    let mut findings = fetch(&mut *db, rows).await?;
     let mut totals = query.select(TOTALS, organisation, now);
-    let mut totals: Totals = totals.build_query_as().fetch_one(&store.pool).await?;
+    let mut totals: Totals = totals.build_query_as().fetch_one(&mut *db).await?;
+    db.commit().await?;
     if !sees_costs {
         findings.iter_mut().for_each(Finding::hide_saving);
         (totals.monthly_saving, totals.saving_estimated) = (None, false);

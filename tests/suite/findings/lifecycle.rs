@@ -3,13 +3,15 @@
 use chrono::Utc;
 use gpuherd::allocations::executor::Executor;
 use gpuherd::allocations::{State, parse_request};
+use gpuherd::findings::list::{self, FindingQuery};
 use gpuherd::findings::{Resolution, Standing};
+use gpuherd::fleet::Filter;
 use gpuherd::telemetry::{DAY, HOUR};
 use gpuherd_protocol::Cause;
 use serde_json::{Value, json};
 
 use super::{STEP, Ward, free, held, host, rules, with_xid};
-use crate::fixtures::{H100, block_on};
+use crate::fixtures::{H100, Lab, block_on};
 use crate::scheduler::request;
 
 #[test]
@@ -267,5 +269,30 @@ fn the_schedulers_queue_gives_findings_and_no_gpu_is_in_two_savings() {
         ];
         let found = with_queue([("owner", 0), ("guest", 0)], scattered).await;
         assert_eq!((rules(&found), sum(&found)), (vec!["unallocated", "stranded"], 14.0 * 2_920.0));
+    });
+}
+
+#[test]
+fn a_list_agrees_with_its_totals_while_findings_open_and_close() {
+    block_on(async {
+        let ward = Ward::open().await;
+        assert_eq!(ward.play(12 * HOUR, 1, |_, _| held("4242", 0)).await.len(), 1);
+        let Lab { store, organisation, .. } = &ward.lab;
+        let flicker = async {
+            loop {
+                let flip =
+                    "UPDATE findings SET opened_at = CASE WHEN opened_at IS NULL THEN now() END";
+                sqlx::query(flip).execute(&store.pool).await.unwrap();
+            }
+        };
+        let read = async {
+            let query = FindingQuery::open(&Filter::default(), 10);
+            for _ in 0..200 {
+                let page = list::page(store, organisation.admins(), &query).await.unwrap();
+                assert_eq!(page.findings.len() as i64, page.totals.count);
+            }
+        };
+        tokio::select! { () = flicker => (), () = read => () }
+        ward.lab.close().await;
     });
 }
