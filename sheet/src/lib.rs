@@ -1,0 +1,1 @@
+//! Reads tables from CSV and XLSX files as people save them.
