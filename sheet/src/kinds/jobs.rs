@@ -1,0 +1,177 @@
+//! A trace of jobs for the simulator to replay.
+
+use std::collections::HashMap;
+
+use super::{MOST_GPUS, sacct};
+use crate::schema::{self, Schema};
+use crate::table::{Cell, Row, Table};
+use crate::{Error, Options, Rows, SACCT_COMMAND, source};
+
+/// No trace runs for 31 years, so a later time counts from 1970.
+const LEAST_UNIX_MS: i64 = 1_000_000_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trace {
+    pub jobs: Rows<Job>,
+    /// Submit times are Unix times. Numbers under `submit_s` are never taken for those.
+    pub dated: bool,
+    /// From submission to start, where the file has start times.
+    pub observed_mean_wait_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub id: String,
+    pub team: String,
+    pub submitted_ms: i64,
+    pub duration_ms: i64,
+    pub gpus: u32,
+}
+
+/// The column that names the team in a file that has no `team` column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TeamFrom {
+    #[default]
+    Account,
+    User,
+    Partition,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    sum_ms: f64,
+    count: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Time {
+    ms: i64,
+    is_dated: bool,
+}
+
+pub fn jobs(bytes: &[u8], options: Options, team_from: TeamFrom) -> Result<Trace, Error> {
+    let owner = match team_from {
+        TeamFrom::Account => "Account",
+        TeamFrom::User => "User",
+        TeamFrom::Partition => "Partition",
+    };
+    let team_aliases = format!("teamname {}", schema::key(owner));
+    let plain = Schema {
+        holds: "jobs",
+        columns: &[
+            ("job_id", "id job"),
+            ("team", &team_aliases),
+            ("submit_s", "submit submitted submittime submittedat submitseconds submissiontime"),
+            ("start", "starts started starttime startedat"),
+            ("end", "ends ended endtime endedat finished finishedat"),
+            ("duration_s", "duration durationseconds runtime runtimes elapsed"),
+            ("gpus", "gpucount numgpus ngpus"),
+        ],
+        needs: &[
+            &["job_id"],
+            &["team"],
+            &["submit_s"],
+            &["duration_s", "start"],
+            &["duration_s", "end"],
+            &["gpus"],
+        ],
+        advice: &format!(
+            "begin it with job_id,team,submit_s,duration_s,gpus, or for Slurm run {SACCT_COMMAND}"
+        ),
+        ..Schema::PLAIN
+    };
+    let table = sacct::with_schema(owner, |sacct| source::read(bytes, options, &[plain, sacct]))?;
+    if table.is_sacct { sacct::trace(&table, owner) } else { trace(&table) }
+}
+
+fn trace(table: &Table) -> Result<Trace, Error> {
+    let is_in_seconds = table
+        .column("submit_s")
+        .is_some_and(|column| matches!(&*schema::key(&column.title), "submits" | "submitseconds"));
+    let mut ids = HashMap::with_capacity(table.rows().len());
+    let (mut clock, mut waits) = (Clock { is_in_seconds, first: None }, Waits::default());
+    let jobs = table.map(|row| {
+        let id = row.need("job_id")?;
+        if let Some(first) = ids.insert(id.text, row.number) {
+            return Err(id.error(format!("is in row {first} too; give each job its own id")));
+        }
+        let team = row.need("team")?.text.into();
+        let submitted_ms = clock.read(row.need("submit_s")?)?;
+        let start_ms = row.get("start").map(|start| clock.read(start)).transpose()?;
+        if let Some(start_ms) = start_ms {
+            if start_ms < submitted_ms {
+                return Err(row
+                    .need("start")?
+                    .error("is before the job was submitted; correct it"));
+            }
+            waits.add(start_ms - submitted_ms);
+        }
+        let duration_ms = duration_ms(row, start_ms, &mut clock)?;
+        let gpus = row.need("gpus")?.whole(1, MOST_GPUS)?;
+        Ok(Job { id: id.text.into(), team, submitted_ms, duration_ms, gpus })
+    })?;
+    let dated = clock.first.is_some_and(|(_, is_dated)| is_dated);
+    Ok(Trace { jobs, dated, observed_mean_wait_seconds: waits.mean_seconds() })
+}
+
+fn duration_ms(row: Row, start_ms: Option<i64>, clock: &mut Clock) -> Result<i64, Error> {
+    match (row.get("duration_s"), start_ms, row.get("end")) {
+        (Some(duration), ..) => duration.duration_ms(),
+        (None, Some(start_ms), Some(end)) => match clock.read(end)? - start_ms {
+            ..0 => Err(end.error("is before the job's start; correct it")),
+            duration_ms => Ok(duration_ms),
+        },
+        (None, start_ms, end) => {
+            let empty = match (start_ms, end) {
+                (Some(_), _) => "end",
+                (_, Some(_)) => "start",
+                _ => "duration_s",
+            };
+            Err(row.error(empty, "is empty; give the job a duration, or a start and an end"))
+        }
+    }
+}
+
+/// Holds a file to one way of telling the time: dates, or seconds from its own zero.
+struct Clock {
+    is_in_seconds: bool,
+    /// The row of the first time, and whether it was dated.
+    first: Option<(u64, bool)>,
+}
+
+impl Clock {
+    fn read(&mut self, cell: Cell) -> Result<i64, Error> {
+        let time = self.time(cell)?;
+        let &mut (row, is_dated) = self.first.get_or_insert((cell.row, time.is_dated));
+        if time.is_dated != is_dated {
+            let kind = if is_dated { "a date" } else { "a number of seconds" };
+            return Err(cell.error(format!(
+                "is not {kind}, as the first time in row {row} is; write all times the same way"
+            )));
+        }
+        Ok(time.ms)
+    }
+
+    fn time(&self, cell: Cell) -> Result<Time, Error> {
+        let is_seconds = match self.is_in_seconds {
+            true => cell.number()?.is_some() || !cell.is_date(),
+            false => !cell.text.contains(':') && cell.number()?.is_some(),
+        };
+        if !is_seconds {
+            return Ok(Time { ms: cell.instant()?.timestamp_millis(), is_dated: true });
+        }
+        let ms = cell.duration_ms()?;
+        Ok(Time { ms, is_dated: !self.is_in_seconds && ms >= LEAST_UNIX_MS })
+    }
+}
+
+impl Waits {
+    pub fn add(&mut self, wait_ms: i64) {
+        self.sum_ms += wait_ms as f64;
+        self.count += 1;
+    }
+
+    pub fn mean_seconds(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum_ms / self.count as f64 / 1e3)
+    }
+}

@@ -1,0 +1,16 @@
+//! One module for each kind of table.
+
+pub mod host_tags;
+pub mod jobs;
+mod price_clashes;
+mod price_columns;
+pub mod prices;
+pub mod quotas;
+pub mod sacct;
+mod tags;
+pub mod team_rules;
+pub mod teams;
+mod totals;
+
+/// Far past any fleet, and small enough that sums of a few cannot overflow.
+const MOST_GPUS: u32 = 10_000_000;
