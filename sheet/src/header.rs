@@ -1,7 +1,7 @@
 //! Finds the header among a file's first lines, and says which column is which.
 
 use crate::Error;
-use crate::schema::{Name, Schema};
+use crate::schema::{Lookup, Name, Schema};
 use crate::source::{Line, Lines};
 use crate::wording::{letters, quoted};
 
@@ -38,6 +38,7 @@ impl<'a> Header<'a> {
     /// The first line that is surely a header, or else the one that is most like one.
     pub fn find(lines: &mut dyn Lines, schemas: &'a [Schema<'a>]) -> Result<Option<Self>, Error> {
         let (mut best, mut line) = (None::<Self>, Line::default());
+        let (lookups, mut cells) = (Vec::from_iter(schemas.iter().map(Lookup::of)), 0);
         for _ in 0..=MOST_LINES_ABOVE {
             match lines.read(&mut line) {
                 Ok(true) => {}
@@ -45,13 +46,15 @@ impl<'a> Header<'a> {
                 // Either the delimiter is the wrong one, or reading the rows will report it.
                 Ok(false) | Err(_) => break,
             }
-            for schema in schemas {
-                let likeness = likeness(&line, schema);
+            for lookup in &lookups {
+                let likeness = likeness(&line, lookup);
                 if likeness.known_columns > 0 && likeness.beats(best.as_ref()) {
-                    best = Some(Self { schema, line: line.clone(), likeness });
+                    best = Some(Self { schema: lookup.schema, line: line.clone(), likeness });
                 }
             }
-            if best.as_ref().is_some_and(|header| header.likeness.is_sure) {
+            // So many cells are a table's body, and no title block.
+            cells += line.cells().count();
+            if cells > MOST_COLUMNS || best.as_ref().is_some_and(|header| header.likeness.is_sure) {
                 break;
             }
         }
@@ -60,7 +63,7 @@ impl<'a> Header<'a> {
 
     /// The columns to keep, from left to right.
     pub fn columns(&self) -> Result<Vec<Column>, Error> {
-        let named = Vec::from_iter(names(&self.line, self.schema));
+        let named = Vec::from_iter(names(&self.line, &Lookup::of(self.schema)));
         let has_exact = |text: &str| named.iter().any(|(.., n)| !n.is_alias && n.text == text);
         let mut columns = Vec::<Column>::new();
         for (place, title, name) in &named {
@@ -105,11 +108,8 @@ fn titles(line: &Line) -> impl Iterator<Item = (usize, &str)> {
     cells.filter(|(_, title)| title.len() <= MOST_TITLE_BYTES)
 }
 
-fn names<'a>(line: &'a Line, schema: &Schema) -> impl Iterator<Item = (usize, &'a str, Name)> {
-    titles(line).filter_map(|(place, title)| {
-        let other = || (schema.other)(title).map(|text| Name { text, is_alias: false });
-        Some((place, title, schema.name_of(title).or_else(other)?))
-    })
+fn names<'a>(line: &'a Line, lookup: &Lookup) -> impl Iterator<Item = (usize, &'a str, Name)> {
+    titles(line).filter_map(|(place, title)| Some((place, title, lookup.known_or_other(title)?)))
 }
 
 fn missing<'a>(schema: &Schema<'a>, has: impl Fn(&str) -> bool) -> Option<&'a str> {
@@ -117,9 +117,10 @@ fn missing<'a>(schema: &Schema<'a>, has: impl Fn(&str) -> bool) -> Option<&'a st
     group.first().copied()
 }
 
-fn likeness(line: &Line, schema: &Schema) -> Likeness {
-    let known = Vec::from_iter(titles(line).filter_map(|(_, title)| schema.name_of(title)));
-    let is_complete = missing(schema, |text| known.iter().any(|name| name.text == text)).is_none();
-    let is_sure = is_complete && names(line, schema).nth(1).is_some();
+fn likeness(line: &Line, lookup: &Lookup) -> Likeness {
+    let known = Vec::from_iter(titles(line).filter_map(|(_, title)| lookup.known(title)));
+    let is_complete =
+        missing(lookup.schema, |text| known.iter().any(|name| name.text == text)).is_none();
+    let is_sure = is_complete && names(line, lookup).nth(1).is_some();
     Likeness { is_sure, known_columns: known.len(), is_complete }
 }

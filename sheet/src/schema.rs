@@ -1,5 +1,7 @@
 //! The columns that a kind of table has, and the names that people give them.
 
+use std::collections::HashMap;
+
 pub struct Schema<'a> {
     /// What the rows are, in the plural.
     pub holds: &'a str,
@@ -15,6 +17,12 @@ pub struct Schema<'a> {
     pub advice: &'a str,
     /// Slurm does not quote fields, and prints a column as often as it is asked for.
     pub is_sacct: bool,
+}
+
+/// A schema's columns by the keys of their titles.
+pub struct Lookup<'a> {
+    pub schema: &'a Schema<'a>,
+    names: HashMap<String, (&'a str, bool)>,
 }
 
 pub struct Name {
@@ -33,14 +41,26 @@ impl Schema<'_> {
         advice: "",
         is_sacct: false,
     };
+}
 
-    pub fn name_of(&self, title: &str) -> Option<Name> {
-        let given = (self.key)(title);
-        self.columns.iter().find_map(|&(name, aliases)| {
-            let is_alias = (self.key)(name) != given;
-            let fits = !is_alias || aliases.split_whitespace().any(|alias| alias == given);
-            fits.then(|| Name { text: name.into(), is_alias })
-        })
+impl<'a> Lookup<'a> {
+    pub fn of(schema: &'a Schema<'a>) -> Self {
+        let mut names = HashMap::new();
+        for &(name, aliases) in schema.columns {
+            names.extend(aliases.split_whitespace().map(|alias| (alias.to_owned(), (name, true))));
+            names.insert((schema.key)(name), (name, false));
+        }
+        Self { schema, names }
+    }
+
+    pub fn known(&self, title: &str) -> Option<Name> {
+        let &(name, is_alias) = self.names.get(&(self.schema.key)(title))?;
+        Some(Name { text: name.into(), is_alias })
+    }
+
+    pub fn known_or_other(&self, title: &str) -> Option<Name> {
+        let other = || (self.schema.other)(title).map(|text| Name { text, is_alias: false });
+        self.known(title).or_else(other)
     }
 }
 

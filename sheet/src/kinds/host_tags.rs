@@ -38,7 +38,8 @@ pub fn host_tags(bytes: &[u8], options: Options) -> Result<Rows<HostTags>, Error
         let host = row.need("host")?;
         totals::refuse_label(host)?;
         // A footnote would otherwise pass for a host with no tags.
-        if host.text.contains(char::is_whitespace) && row.cells().count() == 1 {
+        let is_name = host.text.starts_with(char::is_alphanumeric) && !host.text.contains(' ');
+        if !is_name && row.cells().count() == 1 {
             return Err(host.error("is not a host's name; correct it, or delete the row"));
         }
         if let Some(first) = seen.insert(host.text, row.number) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{MOST_GPUS, sacct};
+use super::{MOST_GPUS, sacct, totals};
 use crate::schema::{self, Schema};
 use crate::table::{Cell, Row, Table};
 use crate::{Error, Options, Rows, SACCT_COMMAND, source};
@@ -95,7 +95,7 @@ fn trace(table: &Table) -> Result<Trace, Error> {
         if let Some(first) = ids.insert(id.text, row.number) {
             return Err(id.error(format!("is in row {first} too; give each job its own id")));
         }
-        let team = row.need("team")?.text.into();
+        let team = row.need("team").or_else(|empty| totals::refuse_label(id).and(Err(empty)))?;
         let submitted_ms = clock.read(row.need("submit_s")?)?;
         let start_ms = row.get("start").map(|start| clock.read(start)).transpose()?;
         if let Some(start_ms) = start_ms {
@@ -108,10 +108,26 @@ fn trace(table: &Table) -> Result<Trace, Error> {
         }
         let duration_ms = duration_ms(row, start_ms, &mut clock)?;
         let gpus = row.need("gpus")?.whole(1, MOST_GPUS)?;
-        Ok(Job { id: id.text.into(), team, submitted_ms, duration_ms, gpus })
+        Ok(Job { id: id.text.into(), team: team.text.into(), submitted_ms, duration_ms, gpus })
     })?;
+    if !is_in_seconds {
+        refuse_day_numbers(table, &jobs)?;
+    }
     let dated = clock.first.is_some_and(|(_, is_dated)| is_dated);
     Ok(Trace { jobs, dated, observed_mean_wait_seconds: waits.mean_seconds() })
+}
+
+/// A date that has lost its format is a count of days since 1900, which would pass for seconds.
+fn refuse_day_numbers(table: &Table, jobs: &Rows<Job>) -> Result<(), Error> {
+    const YEARS_2000_TO_2100: std::ops::Range<i64> = 36_526..73_051;
+    let is_day = |(_, job): &(u64, Job)| YEARS_2000_TO_2100.contains(&(job.submitted_ms / 1_000));
+    match table.rows().next() {
+        Some(first) if jobs.rows.iter().all(is_day) => Err(first.need("submit_s")?.error(
+            "may be seconds or a spreadsheet's number for a date; \
+             format the column as dates, or call it submit_s",
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn duration_ms(row: Row, start_ms: Option<i64>, clock: &mut Clock) -> Result<i64, Error> {

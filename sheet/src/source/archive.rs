@@ -33,12 +33,35 @@ pub fn check(bytes: &[u8], most_bytes: u64) -> Result<(), Error> {
         if part.size() > left_bytes {
             return Err(too_large(most_bytes));
         }
+        let is_styles = part.name_raw().to_ascii_lowercase().ends_with(b"styles.xml");
         // The declared size is only a claim.
         let mut part = part.take(left_bytes.saturating_add(1));
-        let real_bytes = io::copy(&mut part, &mut io::sink()).map_err(damaged)?;
+        let real_bytes = if is_styles {
+            let mut xml = Vec::new();
+            part.read_to_end(&mut xml).map_err(damaged)?;
+            loaded_style_bytes(&xml)
+        } else {
+            io::copy(&mut part, &mut io::sink()).map_err(damaged)?
+        };
         left_bytes = left_bytes.checked_sub(real_bytes).ok_or_else(|| too_large(most_bytes))?;
     }
     Ok(())
+}
+
+/// calamine copies a font's name and a number format into each style (`xf`) that uses them, so a
+/// small part can fill memory. This is the most that it can come to.
+fn loaded_style_bytes(xml: &[u8]) -> u64 {
+    let longest_value = |quote: u8| {
+        let pieces = || xml.split(move |&byte| byte == quote);
+        let pairs = pieces().zip(pieces().skip(1));
+        let values = pairs.filter(|(before, _)| before.trim_ascii_end().ends_with(b"="));
+        values.map(|(_, value)| value.len()).max().unwrap_or(0)
+    };
+    let longest_text = xml.split(|&byte| byte == b'<').map(<[u8]>::len).max().unwrap_or(0);
+    let longest = longest_text.max(longest_value(b'"')).max(longest_value(b'\''));
+    let styles = xml.windows(3).filter(|tag| matches!(tag, [b'<' | b':', b'x', b'f'])).count();
+    let each_bytes = (size_of::<calamine::Style>() + 2 * longest) as u64;
+    each_bytes.saturating_mul(styles as u64).saturating_add(xml.len() as u64)
 }
 
 pub fn too_large(most_bytes: u64) -> Error {

@@ -5,7 +5,7 @@ use std::io::{Chain, Read};
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 
-use super::line::{Line, Lines, trimmed};
+use super::line::{Line, Lines, MOST_FIELDS, trimmed};
 use crate::Error;
 
 /// Follows the text. It is a blank row of its own unless an open quote has swallowed it.
@@ -51,6 +51,10 @@ impl Lines for Delimited<'_> {
             self.count_rows();
             if self.record.as_slice().ends_with(END) {
                 let problem = "has a quote that is never closed; close it or delete it";
+                return Err(Error::of_row(self.row, problem));
+            }
+            if self.record.len() > MOST_FIELDS {
+                let problem = format!("has over {MOST_FIELDS} fields; give each row its own line");
                 return Err(Error::of_row(self.row, problem));
             }
             line.begin(self.row);

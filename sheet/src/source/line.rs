@@ -2,6 +2,9 @@
 
 use crate::Error;
 
+/// The width of a worksheet, which a spreadsheet may pad each row to.
+pub const MOST_FIELDS: usize = 16_384;
+
 pub trait Lines {
     /// Fills `line` with the next row that is not empty, or returns false at the end.
     fn read(&mut self, line: &mut Line) -> Result<bool, Error>;
@@ -42,7 +45,12 @@ impl Line {
     pub fn push(&mut self, place: usize, text: &str, is_number: bool) {
         if !text.is_empty() {
             let start = self.text.len();
-            self.text.push_str(text);
+            if text.is_ascii() {
+                self.text.push_str(text);
+            } else {
+                // Text pasted from a page has spaces that do not break, and look like any other.
+                self.text.push_str(&text.replace(['\u{a0}', '\u{2009}', '\u{202f}'], " "));
+            }
             self.spans.push(Span { place, start, end: self.text.len(), is_number });
         }
     }

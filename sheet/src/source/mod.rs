@@ -3,6 +3,7 @@
 mod archive;
 mod delimited;
 mod encoding;
+mod false_blanks;
 mod fixed_width;
 mod line;
 mod parsable;

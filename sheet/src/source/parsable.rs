@@ -4,6 +4,7 @@
 use super::line::{Line, Lines, trimmed};
 use super::realign::{Shape, realign, split};
 use crate::header::{MOST_COLUMNS, MOST_LINES_ABOVE};
+use crate::wording::counted;
 use crate::{Error, SACCT_COMMAND};
 
 /// A script given to `sbatch --wrap` may be long, but each try at joining reads the row again.
@@ -102,8 +103,9 @@ impl Lines for Parsable<'_> {
             let fields = self.take_row().map_err(|count| {
                 let width = self.shapes.len();
                 let problem = format!(
-                    "has {count} fields, and the header {width}, so its columns cannot be told \
-                     apart; run {SACCT_COMMAND}"
+                    "has {}, and the header {width}, so its columns cannot be told apart; \
+                     run {SACCT_COMMAND}",
+                    counted(count, "field")
                 );
                 Error::of_row(line.row, problem)
             })?;

@@ -1,5 +1,7 @@
 //! Puts the fields of an `sacct` row back under their columns when free text has added some.
 
+use super::line::MOST_FIELDS;
+
 /// What a column's values look like, which is how their place in a row is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
@@ -56,11 +58,11 @@ pub fn split<'a>(row: &'a str, delimiter: &str) -> Vec<&'a str> {
     /// More than any site tracks.
     const MOST_RESOURCES: usize = 64;
     if delimiter != "," {
-        return row.split(delimiter).collect();
+        return row.splitn(MOST_FIELDS, delimiter).collect();
     }
     let (mut fields, mut names) = (Vec::new(), Vec::new());
     let (mut list_start, mut start) = (0, 0);
-    for piece in row.split(',') {
+    for piece in row.splitn(MOST_FIELDS, ',') {
         let name = resource_name(piece);
         let is_open = (1..MOST_RESOURCES).contains(&names.len());
         if is_open && name.is_some_and(|name| !names.contains(&name)) {

@@ -3,11 +3,11 @@
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use calamine::{Dimensions, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{Reader, SheetType, SheetVisible, Xlsx};
 
-use super::advice;
 use super::archive::{self, damaged};
 use super::worksheet::Worksheet;
+use super::{advice, false_blanks};
 use crate::header::Header;
 use crate::schema::Schema;
 use crate::table::Table;
@@ -52,27 +52,10 @@ fn parse(bytes: &[u8], options: Options, schemas: &[Schema]) -> Result<Table, Er
     };
     let mut table =
         Table::below(&header, &mut Worksheet::open(&mut book, name, most_bytes)?, options)?;
-    refuse_merged(&table, &book.merge_cells_by_sheet_name(name).map_err(damaged)?)?;
+    false_blanks::refuse(&table, &mut book, name)?;
     let others = Vec::from_iter(names.iter().filter(|&other| other != name).map(|n| quoted(n)));
     let others =
         if others.is_empty() { String::new() } else { format!(", and not {}", listed(&others)) };
     table.notes.insert(0, format!("Read the worksheet {}{others}.", quoted(name)));
     Ok(table)
-}
-
-/// A merged cell shows its value beside several rows, and stores it only in the first.
-fn refuse_merged(table: &Table, merged: &[Dimensions]) -> Result<(), Error> {
-    let last_row = table.rows().last().map_or(0, |row| row.number);
-    for &Dimensions { start: (top, left), end: (bottom, right) } in merged {
-        let (top, bottom) = (u64::from(top) + 1, u64::from(bottom) + 1);
-        let places = left as usize..=right as usize;
-        if (table.header_row + 1..bottom.min(last_row)).contains(&top)
-            && let Some(column) = table.columns.iter().find(|column| places.contains(&column.place))
-        {
-            let problem =
-                format!("is merged down to row {bottom}; unmerge it and give each row its value");
-            return Err(Error::of_cell(top, &column.title, problem));
-        }
-    }
-    Ok(())
 }

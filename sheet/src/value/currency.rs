@@ -62,8 +62,8 @@ pub fn named_in(text: &str) -> impl Iterator<Item = &'static str> {
 
 /// Whether the word is a code or a sign, in any case.
 pub fn is_known(word: &str) -> bool {
-    let mut known = CODES.split_whitespace().chain(SIGNS.iter().map(|&(sign, _)| sign));
-    known.any(|known| known.eq_ignore_ascii_case(word))
+    word.len() == 3 && CODES.split(' ').any(|code| code.eq_ignore_ascii_case(word))
+        || SIGNS.iter().any(|(sign, _)| sign.eq_ignore_ascii_case(word))
 }
 
 pub fn fits(named: &str, code: &str) -> bool {

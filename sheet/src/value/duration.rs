@@ -10,6 +10,7 @@ const MOST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
 impl Cell<'_> {
     pub fn duration_ms(self) -> Result<i64, Error> {
         let seconds = match self.text.matches(':').count() {
+            0 if self.table.is_sacct => Some(self.whole(0, u32::MAX)?.into()),
             0 => self.number()?,
             // Slurm's is always minutes and seconds.
             1 if !self.table.is_sacct => {

@@ -107,7 +107,7 @@ fn unsigned(text: &str, mark: char, group: char) -> Option<f64> {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
-    let is_gap = |letter| letter == group || " '’\u{a0}\u{2009}\u{202f}".contains(letter);
+    let is_gap = |letter| letter == group || " '’".contains(letter);
     let groups = Vec::from_iter(whole.split(is_gap));
     let is_grouped_well = match groups[..] {
         [first, ref middle @ .., last] => {

@@ -1,6 +1,6 @@
 //! From a cell's date to an instant: settles the order of day and month, then applies the zone.
 
-use chrono::{DateTime, MappedLocalTime, NaiveDate, NaiveTime, TimeDelta, TimeZone, Utc};
+use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveTime, TimeDelta, TimeZone, Utc};
 
 use super::agreed;
 use super::date::{DateOrder, Day, Spelling};
@@ -115,6 +115,10 @@ impl Hours {
             TimeDelta::milliseconds(at.timestamp_millis().rem_euclid(3_600_000))
         };
         if let Moment::Date(date) = cell.moment()? {
+            // Accounting systems write "no end" as 9999-12-31, whose next day RFC 3339 cannot hold.
+            if date.year() == 9999 {
+                return Err(cell.error("is too far ahead; leave the cell empty for no limit"));
+            }
             let start = cell.start_of(date + TimeDelta::days((edge == Edge::To).into()))?;
             self.has_rounded |= !past_hour(start).is_zero();
             return Ok(Some(start - past_hour(start)));

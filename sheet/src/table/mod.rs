@@ -1,10 +1,12 @@
 //! The cells that a schema wants, held in one buffer so that a column can be read twice.
 
+mod row;
+
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::ops::Range;
 
+pub use self::row::{Cell, Row};
 use crate::header::{Column, Header, MOST_COLUMNS};
 use crate::source::{Line, Lines};
 use crate::value::{DateOrder, DecimalMark};
@@ -44,24 +46,6 @@ struct Span {
     bytes: u16,
     column: u16,
     is_number: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Row<'a> {
-    table: &'a Table,
-    pub number: u64,
-    spans: &'a [Span],
-}
-
-/// Never empty.
-#[derive(Clone, Copy)]
-pub struct Cell<'a> {
-    pub table: &'a Table,
-    pub row: u64,
-    pub column: usize,
-    pub text: &'a str,
-    /// A workbook stored it as a number, so a point in it is a decimal point.
-    pub is_number: bool,
 }
 
 impl Table {
@@ -154,6 +138,15 @@ impl Table {
         if repeats > 0 {
             self.notes.push(format!("Skipped {} of the header.", counted(repeats, "repeat")));
         }
+        let is_accent = |letter| ('\u{300}'..='\u{36f}').contains(&letter);
+        let note = self.cells().find(|cell| cell.text.contains(is_accent)).map(|cell| {
+            format!(
+                "Row {} stores an accent apart from its letter, so its text will not match the \
+                 same text typed elsewhere.",
+                cell.row
+            )
+        });
+        self.notes.extend(note);
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {
@@ -179,61 +172,6 @@ impl Table {
     ) -> Result<Rows<T>, Error> {
         let rows = self.rows().map(|row| Ok((row.number, read(row)?)));
         Ok(Rows { rows: rows.collect::<Result<_, _>>()?, notes: self.notes.clone() })
-    }
-}
-
-impl<'a> Row<'a> {
-    pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
-        self.spans.iter().map(move |span| self.cell(span))
-    }
-
-    /// None if the cell is empty or there is no such column.
-    pub fn get(self, name: &str) -> Option<Cell<'a>> {
-        let is_named = |span: &&Span| self.table.columns[usize::from(span.column)].name == name;
-        self.spans.iter().find(is_named).map(|span| self.cell(span))
-    }
-
-    pub fn need(self, name: &str) -> Result<Cell<'a>, Error> {
-        self.get(name).ok_or_else(|| self.error(name, "is empty; fill it in, or delete the row"))
-    }
-
-    pub fn has_column(self, name: &str) -> bool {
-        self.table.column(name).is_some()
-    }
-
-    pub fn text(self, name: &str) -> Option<String> {
-        self.get(name).map(|cell| cell.text.to_owned())
-    }
-
-    pub fn error(self, name: &str, problem: impl Into<String>) -> Error {
-        let title = self.table.column(name).map_or(name, |column| &column.title);
-        Error::of_cell(self.number, title, problem)
-    }
-
-    fn cell(self, span: &Span) -> Cell<'a> {
-        Cell {
-            table: self.table,
-            row: self.number,
-            column: span.column.into(),
-            text: &self.table.text[span.start..][..span.bytes.into()],
-            is_number: span.is_number,
-        }
-    }
-}
-
-impl<'a> Cell<'a> {
-    pub fn name(self) -> &'a str {
-        &self.table.columns[self.column].name
-    }
-
-    pub fn error(self, problem: impl Display) -> Error {
-        let title = &self.table.columns[self.column].title;
-        Error::of_cell(self.row, title, format!("{} {problem}", quoted(self.text)))
-    }
-
-    /// Every cell of its column, itself included.
-    pub fn whole_column(self) -> impl Iterator<Item = Cell<'a>> {
-        self.table.cells().filter(move |cell| cell.column == self.column)
     }
 }
 
