@@ -4,7 +4,7 @@
 ARGS ?=
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHELL_SCRIPTS := .ci/run scripts/install-tools
-PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/schemathesis_hooks.py
+PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/mcp-client tests/schemathesis_hooks.py
 SHELL_SCRIPTS += scripts/build-debs $(wildcard deploy/debian/*.post*)
 SHELL_SCRIPTS += tests/deploy/stand-ins/build tests/deploy/stand-ins/postgres-entrypoint
 PYTHON_SCRIPTS += $(wildcard tests/deploy/*.py)
@@ -14,7 +14,7 @@ demo:
 	cargo run --locked --release --bin gpuherd -- demo $(ARGS)
 
 test: $(TARGET)/python-tools/ready
-	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager promtool
+	@scripts/install-tools postgresql python3 chromium python3-aiosmtpd prometheus-alertmanager promtool prometheus
 	cargo test --locked --workspace $(ARGS)
 
 # The same suite on the newest PostgreSQL that conda-forge has.

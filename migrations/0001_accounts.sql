@@ -8,6 +8,10 @@ CREATE TABLE organisations (
     -- Somebody has been given a way in, so a bootstrap token no longer opens it.
     claimed boolean NOT NULL DEFAULT true,
     hides_costs boolean NOT NULL DEFAULT false,
+    -- Of every amount that it has stored.
+    currency text NOT NULL DEFAULT 'USD',
+    -- Only what differs from the defaults.
+    cost_settings jsonb NOT NULL DEFAULT '{}',
     -- The operator lets it take members from the identity provider's groups.
     single_sign_on boolean NOT NULL DEFAULT false,
     -- Null is no limit.

@@ -5,7 +5,7 @@ CREATE TABLE hosts (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     organisation_id integer NOT NULL REFERENCES organisations,
     key text NOT NULL,
-    -- Hosts are rolled up together, 256 to a block.
+    -- Hosts are rolled up together, 256 to a block. Imported hosts' blocks are negative.
     block integer NOT NULL,
     -- Null, like `description`, until a sample is committed.
     last_sample_time bigint,
@@ -27,10 +27,17 @@ CREATE TABLE hosts (
     inventory jsonb,
     -- The last transaction that changed something that the scheduler cares about.
     changed_by bigint NOT NULL DEFAULT 0,
+    -- When it has imported samples. Null for an agent's host, which never has any.
+    imported int8multirange,
+    -- The part of `imported` whose samples retention has dropped.
+    dropped int8multirange NOT NULL DEFAULT '{}',
+    -- The agent's host that has an imported host's GPUs, and under which it is shown.
+    same_as bigint,
     UNIQUE (organisation_id, key)
 ) WITH (fillfactor = 60);
 
 CREATE INDEX ON hosts (organisation_id, changed_by);
+CREATE INDEX ON hosts (same_as) WHERE same_as IS NOT NULL;
 
 -- Three dictionaries. Tag sets and devices never change: new tags make a new row, so history keeps
 -- the owner of its time.
@@ -62,6 +69,8 @@ CREATE TABLE devices (
     index integer NOT NULL,
     memory_total_bytes bigint,
     core_count bigint,
+    -- When it has imported samples. This alone changes, and is not cached.
+    imported int8multirange NOT NULL DEFAULT '{}',
     UNIQUE (organisation_id, digest)
 );
 
@@ -151,7 +160,7 @@ CREATE TABLE dirty (
 CREATE INDEX ON dirty (organisation_id, block, level, bucket);
 
 -- Raising the retention must not let late samples in where their neighbours are gone: the rebuild
--- would replace good rollups with partial ones.
+-- would replace good rollups with partial ones. For imports, `hosts.dropped` does this.
 CREATE TABLE log_floor (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     dropped_before bigint NOT NULL

@@ -100,3 +100,16 @@ CREATE TABLE demand (
     waited_ms bigint NOT NULL,
     PRIMARY KEY (organisation_id, bucket, cluster, model)
 ) WITH (fillfactor = 80);
+
+-- Each team's quota, borrowing and lending in a pool, in GPU-seconds over an hour. Statements read it.
+CREATE TABLE loans (
+    organisation_id integer NOT NULL,
+    bucket bigint NOT NULL,
+    cluster text NOT NULL,
+    model text NOT NULL,
+    team text NOT NULL,
+    quota double precision NOT NULL,
+    borrowed double precision NOT NULL,
+    lent double precision NOT NULL,
+    PRIMARY KEY (organisation_id, bucket, cluster, model, team)
+) WITH (fillfactor = 80);

@@ -40,7 +40,12 @@ addEventListener("popstate", () => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) copy(button);
+  if (event.target.closest("[data-print]")) print();
   if (!event.target.closest("#switcher")) document.getElementById("switcher")?.removeAttribute("open");
+});
+
+document.addEventListener("change", (event) => {
+  if (event.target.matches("[data-submit]")) event.target.form.requestSubmit();
 });
 
 document.addEventListener("keydown", (event) => {

@@ -13,7 +13,7 @@
     return made;
   }
 
-  function quantity(unit, value, digits = 3) {
+  function quantity({ unit, sign }, value, digits = 3) {
     const plain = (number) => number.toLocaleString("en-US", { maximumSignificantDigits: Math.max(digits, String(Math.trunc(number)).length) });
     const scaled = (base, units) => {
       const power = Math.min(units.length - 1, Math.floor(Math.log(Math.max(value, 1)) / Math.log(base) + 1e-9));
@@ -22,7 +22,7 @@
     if (unit === "B") return scaled(1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
     if (unit === "B/s") return scaled(1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
     if (unit === "J") return scaled(1000, ["J", "kJ", "MJ", "GJ", "TJ"]);
-    if (unit === "USD") return `$${value < 100 && value % 1 && value >= 0.1 ? value.toFixed(2) : plain(value)}`;
+    if (sign) return `${sign}${value < 100 && value % 1 && value >= 0.1 ? value.toFixed(2) : plain(value)}`;
     if (unit === "%") return `${plain(value)}%`;
     return ["GPUs", "errors", "cores"].includes(unit) ? plain(value) : `${plain(value)} ${unit}`;
   }
@@ -167,7 +167,7 @@
             ...axis,
             incrs: increments(unit),
             grid: { stroke: this.colour("line"), width: 1 },
-            values: (_plot, marks) => marks.map((mark) => quantity(unit, mark)),
+            values: (_plot, marks) => marks.map((mark) => quantity(this.graph, mark)),
             size: (_plot, texts) => 16 + 6.5 * Math.max(4, ...(texts ?? []).map((text) => text.length)),
           },
         ],
@@ -180,11 +180,11 @@
       if (!this.plot) return;
       const { idx: at, left } = this.plot.cursor;
       if (at == null || left < 0) return this.readout.replaceChildren();
-      const { unit, times, lines } = this.graph;
+      const { times, lines } = this.graph;
       const rows = lines.map((line, number) => ({ line, number, value: line.values[at] }));
       const listed = rows.filter(({ line, number }) => this.styles[number].keyed && !this.hidden.has(line.label));
       const row = ({ line, number, value }) => {
-        const text = value == null ? "–" : `${line.estimated ? "~" : ""}${quantity(unit, value, 4)}`;
+        const text = value == null ? "–" : `${line.estimated ? "~" : ""}${quantity(this.graph, value, 4)}`;
         return element("p", "", this.key(number), element("span", "", line.label), element("strong", "", text));
       };
       listed.sort((a, b) => (b.value ?? -1) - (a.value ?? -1));

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use gpuherd_protocol::{
-    Batch, Cause, Device, DeviceSample, Host, Metric, Problem, Readings, Sample, Slice, Tags,
-    Unread, limits,
+    Batch, Cause, Device, DeviceSample, Host, Metric, Problem, Readings, Sample, Tags, Unread,
+    limits,
 };
 
 use crate::cadence::Span;
 use crate::holders::{Attributed, Place};
 use crate::host;
-use crate::survey::{Gpu, Survey};
+use crate::survey::Survey;
 use crate::xids::Faults;
 
 pub struct Parts {
@@ -51,7 +51,9 @@ pub fn batch(parts: Parts) -> Batch {
         if own.new > 0 || gpu.is_watched || (parts.has_kernel_log && has_address) {
             gpu.usage.measured.fill(Metric::XidErrors, || Some(own.new as f64));
         }
-        samples.push(DeviceSample { xids: own.xids, ..device_sample(at, gpu, &mut attributed) });
+        let holders =
+            |slice| attributed.holders.remove(&Place { gpu: at, slice }).unwrap_or_default();
+        samples.push(DeviceSample { xids: own.xids, ..gpu.into_sample(holders) });
     }
     let unread = devices.iter().filter(|device| samples.iter().all(|own| own.uuid != device.uuid));
     let unread = unread.map(|device| Unread {
@@ -67,30 +69,4 @@ pub fn batch(parts: Parts) -> Batch {
         devices: samples,
     };
     Batch { host, devices, workloads: attributed.workloads, samples: vec![sample] }
-}
-
-fn device_sample(at: usize, gpu: Gpu, attributed: &mut Attributed) -> DeviceSample {
-    let mut holders =
-        |slice| attributed.holders.remove(&Place { gpu: at, slice }).unwrap_or_default();
-    let is_sliced = gpu.slices.is_some();
-    let slices = gpu.slices.into_iter().flatten().enumerate().map(|(at, slice)| Slice {
-        id: format!("{}g-{}", slice.units, slice.instance_id),
-        share: slice.share,
-        holders: holders(Some(at)),
-        metrics: slice.usage.measured.readings.rounded(),
-        estimated: slice.usage.measured.estimated,
-    });
-    let mut slices = Vec::from_iter(slices);
-    // In MIG mode with no slice a GPU can run nothing, and must not look free for work.
-    if is_sliced && slices.is_empty() {
-        slices.push(Slice { id: "unsliced".into(), share: 1.0, ..Slice::default() });
-    }
-    DeviceSample {
-        uuid: gpu.device.uuid,
-        holders: holders(None),
-        metrics: gpu.usage.measured.readings.rounded(),
-        estimated: gpu.usage.measured.estimated,
-        slices,
-        xids: Vec::new(),
-    }
 }

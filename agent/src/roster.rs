@@ -94,12 +94,7 @@ impl Roster {
     pub fn count_errors(&mut self, gpu: &mut Gpu) {
         let mut all = self.kept.value.gpus.iter_mut();
         let Some(known) = all.find(|known| known.device.uuid == gpu.device.uuid) else { return };
-        for (metric, total) in gpu.totals.iter() {
-            // A smaller total began again from zero.
-            let growth = |before| if total >= before { total - before } else { total };
-            gpu.usage.measured.fill(metric, || known.totals.get(metric).map(growth));
-            known.totals.set(metric, total);
-        }
+        gpu.count_errors(&mut known.totals);
     }
 
     pub fn save(&mut self) {

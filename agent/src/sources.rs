@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use gpuherd_protocol::{Cause, Metric, Problem};
+use gpuherd_protocol::{Cause, Problem};
 
 use crate::dcgm::Dcgm;
 use crate::driver::Driver;
@@ -80,13 +80,7 @@ impl Sources {
                 found.survey.problems.extend(second.and_then(Result::err));
             }
         }
-        for gpu in &mut found.survey.gpus {
-            gpu.drop_stuck_activity();
-            let measured = &mut gpu.usage.measured;
-            // For a card without the counter, across its reset, and for DCGM's, which moves in steps.
-            let watts = measured.get(Metric::Power);
-            measured.estimate(Metric::Energy, || Some(watts? * f64::from(seconds)));
-        }
+        found.survey.gpus.iter_mut().for_each(|gpu| gpu.settle(seconds));
         found
     }
 }

@@ -71,6 +71,17 @@ impl Client {
         self.send(self.request(Method::DELETE, &format!("allocations/{id}"))).await
     }
 
+    /// Posts a file to a route under `/api/v1`.
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        file: Vec<u8>,
+    ) -> Result<T, Error> {
+        let post =
+            self.request(Method::POST, route).header(CONTENT_TYPE, "application/octet-stream");
+        self.send(post.timeout(4 * PATIENCE).body(file)).await
+    }
+
     /// Every page of them, newest first.
     pub async fn live(&self, team: Option<&str>) -> Result<Vec<Allocation>, Error> {
         let (mut all, mut cursor) = (Vec::new(), None::<String>);
@@ -96,11 +107,14 @@ impl Client {
         self.send(self.request(Method::GET, "pools")).await
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, self.connection.url(path)).timeout(PATIENCE)
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+    pub(crate) async fn send<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T, Error> {
         let unreachable = |error: reqwest::Error| {
             let why = Connection::unreachable(&error.into());
             if why.contains("certificate") { Error::Foreign(why) } else { Error::Unavailable(why) }

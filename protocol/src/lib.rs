@@ -1,11 +1,14 @@
-//! What agents and clients send and the server accepts: the wire types, their limits and the metric
-//! catalogue. Nothing here does I/O.
+//! What agents and clients send and the server accepts: the wire types, their limits, the metric
+//! catalogue and how readings become samples. Nothing here does I/O.
 
 mod batch;
 mod catalogue;
 mod cause;
 pub mod checks;
+pub mod dcgm;
 pub mod enrolment;
+pub mod gpu;
+pub mod history;
 pub mod limits;
 mod readings;
 pub mod scheduling;

@@ -234,6 +234,9 @@ pub struct Team {
     /// Its share of the GPUs that quotas leave idle, relative to other teams'.
     pub weight: u32,
     pub quotas: Vec<Quota>,
+    /// While its budget is spent: the most GPUs that its preemptible work may hold in each pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_borrow_limit: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -250,10 +250,14 @@ impl Pool {
         for (team, unbound) in quota::cut(&quotas, &site.installed(pool)).into_iter().enumerate() {
             unbound.counts().for_each(|(size, count)| opened.unbound.add(size, count));
             let lend_limit = terms[team].and_then(|terms| terms.lend_limit);
+            let borrow_limits = [
+                terms[team].and_then(|terms| terms.borrow_limit),
+                site.teams[team].budget_borrow_limit,
+            ];
             opened.withholders.extend(lend_limit.map(|_| team));
             opened.accounts.push(Account {
                 quota: quotas[team],
-                borrow_limit: terms[team].and_then(|terms| terms.borrow_limit),
+                borrow_limit: borrow_limits.into_iter().flatten().min(),
                 lend_limit,
                 unbound,
                 ..Account::default()

@@ -1,4 +1,4 @@
-//! Runs each organisation's pass in turn: the rules, then the policies, then the news.
+//! Runs each organisation's pass in turn: the budgets, the rules, then the policies, then the news.
 
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
@@ -11,9 +11,11 @@ use tracing::warn;
 use utoipa::ToSchema;
 
 use crate::accounts::OrganisationId;
-use crate::allocations::{Pressure, Scheduler};
+use crate::allocations::{Pressure, Scheduler, State};
+use crate::billing::outlook;
+use crate::cost::budgets::Budget;
 use crate::database::{BEGIN_LEASE, Lock, within};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::findings::tuning::{self, RuleView, Tuned, Tunings};
 use crate::findings::{self, Circumstances, Failures, Roster};
 use crate::notify;
@@ -25,6 +27,8 @@ const REST_FOR_WORK: u32 = 50;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(25);
 const LONGEST_PASS: Duration = Duration::from_secs(120);
+/// Correcting closed months can take longer, and goes on from the month that it had reached.
+const LONGEST_REVIEW: Duration = Duration::from_secs(60);
 const TIDY_EVERY: Duration = Duration::from_secs(3_600);
 /// A longer gap between passes was an outage.
 const OUTAGE_SECONDS: i64 = 120;
@@ -143,6 +147,10 @@ impl Advisor<'_> {
 
     /// It does nothing if another is under way, here or on another replica.
     pub async fn pass(self, organisation: OrganisationId) -> Result<()> {
+        Advisor { scheduler: &self.scheduler.for_own_work(), ..self }.own_pass(organisation).await
+    }
+
+    async fn own_pass(self, organisation: OrganisationId) -> Result<()> {
         let (Self { store, scheduler, site_url }, started) = (self, Instant::now());
 
         let mut turn = store.pool.begin_with(BEGIN_LEASE).await?;
@@ -155,6 +163,7 @@ impl Advisor<'_> {
         let resumed_at = if was_away { now } else { last.resumed_at };
         let is_resuming = now - resumed_at < RESUMING_SECONDS;
 
+        let reviewed = self.review_budgets(organisation).await;
         let (pools, tunings) =
             (&self.pools(organisation).await?, tuning::load(&store.pool, organisation).await?);
         let roster = &Roster::load(store, organisation, pools).await?;
@@ -177,6 +186,7 @@ impl Advisor<'_> {
         .await;
         let mut problems = Vec::from_iter(acted.as_ref().ok().cloned().flatten());
         for (what, result) in [
+            ("Budgets were not reviewed", reviewed),
             ("The policies did not run", acted.map(drop)),
             (
                 "News was not posted",
@@ -205,11 +215,33 @@ impl Advisor<'_> {
         Ok(turn.commit().await?)
     }
 
+    async fn review_budgets(self, organisation: OrganisationId) -> Result<()> {
+        let reviewed =
+            tokio::time::timeout(LONGEST_REVIEW, outlook::review_if_due(self.store, organisation))
+                .await;
+        // Whatever came of that, since a limit must lift with a new month or a larger budget.
+        let budgets = outlook::standing(self.store, organisation).await?;
+        let limit = |own: &Budget| Some((own.team.clone(), own.borrow_limit()?));
+        let limits = budgets.iter().filter_map(limit).collect();
+        let apply = move |state: &mut State| {
+            state.limit_by_budget(&limits);
+            Ok(())
+        };
+        if self.schedules(organisation).await? {
+            self.scheduler.run(organisation, apply).await?;
+        }
+        reviewed.map_err(|_| Error::Busy("closed months are still being corrected".into()))?
+    }
+
     /// The scheduler is not woken for an organisation that does not use it.
-    pub async fn pools(self, organisation: OrganisationId) -> Result<Vec<Pressure>> {
+    async fn schedules(self, organisation: OrganisationId) -> Result<bool> {
         let query =
             sqlx::query_scalar("SELECT EXISTS (SELECT FROM teams WHERE organisation_id = $1)");
-        match query.bind(organisation).fetch_one(&self.store.pool).await? {
+        Ok(query.bind(organisation).fetch_one(&self.store.pool).await?)
+    }
+
+    pub async fn pools(self, organisation: OrganisationId) -> Result<Vec<Pressure>> {
+        match self.schedules(organisation).await? {
             true => self.scheduler.read(organisation, |state| Ok(state.pressure())).await,
             false => Ok(Vec::new()),
         }

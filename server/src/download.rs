@@ -5,12 +5,27 @@ use std::borrow::Cow;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 
-pub fn csv(body: Vec<u8>) -> Response {
-    let headers = [
-        (CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (CONTENT_DISPOSITION, "attachment; filename=\"gpuherd-fleet.csv\""),
-    ];
-    (headers, body).into_response()
+pub const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+
+pub struct Download {
+    /// Only of letters, digits and punctuation that needs no quoting.
+    pub name: String,
+    pub kind: &'static str,
+    pub body: Vec<u8>,
+}
+
+impl Download {
+    pub fn csv(stem: impl Into<String>, body: Vec<u8>) -> Self {
+        Self { name: stem.into() + ".csv", kind: "text/csv; charset=utf-8", body }
+    }
+}
+
+impl IntoResponse for Download {
+    fn into_response(self) -> Response {
+        let disposition = format!("attachment; filename=\"{}\"", self.name);
+        ([(CONTENT_TYPE, self.kind), (CONTENT_DISPOSITION, &disposition)], self.body)
+            .into_response()
+    }
 }
 
 /// A spreadsheet runs a field that begins with one of these signs, unless an apostrophe comes first.

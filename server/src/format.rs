@@ -4,21 +4,45 @@ use std::borrow::Borrow;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+use crate::money::{Cents, Currency};
+
 pub const ABSENT: &str = "–";
 
-pub fn money(amount: impl Borrow<Option<f64>>) -> String {
+pub fn money(amount: impl Borrow<Option<f64>>, currency: impl Borrow<Currency>) -> String {
+    let sign = currency.borrow().sign();
     match *amount.borrow() {
         None => ABSENT.to_owned(),
-        Some(amount) if amount > 0.0 && amount < 0.005 => "<$0.01".to_owned(),
-        Some(amount) => format!("${}", grouped(amount, if amount < 1e5 { 2 } else { 0 })),
+        Some(amount) if amount > 0.0 && amount < 0.005 => format!("<{sign}0.01"),
+        Some(amount) => signed(amount, &sign, if amount.abs() < 1e5 { 2 } else { 0 }),
     }
 }
 
+/// However large, for figures that must be seen to add up.
+pub fn cents(amount: impl Borrow<Cents>, currency: impl Borrow<Currency>) -> String {
+    signed(amount.borrow().amount(), &currency.borrow().sign(), 2)
+}
+
+/// To three digits, such as "$3.5M", for amounts that rest on assumptions.
+pub fn rough_money(amount: impl Borrow<f64>, currency: impl Borrow<Currency>) -> String {
+    let amount = *amount.borrow();
+    let units = [(1e9, "B"), (1e6, "M"), (1e3, "K")];
+    let fitting = units.into_iter().find(|&(size, _)| amount.abs() >= 0.9995 * size);
+    let (size, unit) = fitting.unwrap_or((1.0, ""));
+    let decimals = [99.95, 9.995].iter().filter(|&&edge| amount.abs() / size < edge).count();
+    let text = signed(amount / size, &currency.borrow().sign(), decimals);
+    let text = if decimals > 0 { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
+    format!("{text}{unit}")
+}
+
 /// A price as it was entered, which can be finer than a cent.
-pub fn price(amount: impl Borrow<f64>) -> String {
-    let text = grouped(*amount.borrow(), 6);
+pub fn price(amount: impl Borrow<f64>, currency: impl Borrow<Currency>) -> String {
+    let text = signed(*amount.borrow(), &currency.borrow().sign(), 6);
     let (cents, finer) = text.split_at(text.len() - 4);
-    format!("${cents}{}", finer.trim_end_matches('0'))
+    format!("{cents}{}", finer.trim_end_matches('0'))
+}
+
+fn signed(amount: f64, sign: &str, decimals: usize) -> String {
+    format!("{}{sign}{}", if amount < 0.0 { "−" } else { "" }, grouped(amount.abs(), decimals))
 }
 
 pub fn hours(hours: impl Borrow<f64>) -> String {
@@ -35,6 +59,11 @@ pub fn count(count: impl Into<f64>) -> String {
     grouped(count.into(), 0)
 }
 
+/// Of a list.
+pub fn length(count: impl Borrow<usize>) -> String {
+    grouped(*count.borrow() as f64, 0)
+}
+
 pub fn counted(count: impl Borrow<f64>, noun: &str) -> String {
     let count = *count.borrow();
     format!("{} {noun}{}", grouped(count, 0), if count == 1.0 { "" } else { "s" })
@@ -49,7 +78,7 @@ pub fn percent(percent: f64) -> String {
     }
 }
 
-/// A value in one of the measures' units.
+/// A value in one of the measures' units, or in a currency.
 pub fn quantity(unit: &str, value: f64) -> String {
     let scaled = |base: f64, units: &[&str]| {
         let power = (value.max(1.0).log(base) as usize).min(units.len() - 1);
@@ -57,7 +86,7 @@ pub fn quantity(unit: &str, value: f64) -> String {
     };
     match unit {
         "%" => percent(value),
-        "USD" => money(Some(value)),
+
         "B" => scaled(1_024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
         "B/s" => scaled(1_000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]),
         "J" => scaled(1_000.0, &["J", "kJ", "MJ", "GJ", "TJ"]),
@@ -68,7 +97,10 @@ pub fn quantity(unit: &str, value: f64) -> String {
         "GPUs" | "errors" if value.fract() != 0.0 => hours(value),
         "GPUs" | "errors" | "cores" | "pages" | "rows" => count(value),
         "flag" => if value > 0.0 { "Yes" } else { "No" }.to_owned(),
-        unit => format!("{} {unit}", grouped(value, 0)),
+        unit => match Currency::find(unit) {
+            Some(currency) => money(Some(value), currency),
+            None => format!("{} {unit}", grouped(value, 0)),
+        },
     }
 }
 
@@ -133,10 +165,16 @@ mod tests {
     fn money_has_cents_until_it_is_large_and_unknown_is_not_zero() {
         let amounts = [None, Some(0.0), Some(0.004), Some(0.07), Some(999.999), Some(1_234_567.8)];
         assert_eq!(
-            amounts.map(money),
+            amounts.map(|amount| money(amount, Currency::USD)),
             ["–", "$0.00", "<$0.01", "$0.07", "$1,000.00", "$1,234,568"]
         );
-        assert_eq!([4.0, 0.526].map(price), ["$4.00", "$0.526"]);
+        assert_eq!([4.0, 0.526].map(|own| price(own, Currency::USD)), ["$4.00", "$0.526"]);
+        let rough = [3_504_000.0, 876_000.0, 999_900.0, -20_000.0, 0.0]
+            .map(|own| rough_money(own, Currency::USD));
+        assert_eq!(rough, ["$3.5M", "$876K", "$1M", "−$20K", "$0"]);
+        let [euros, francs] =
+            ["EUR", "CHF"].map(|code| cents(Cents(-123_456_789), Currency::find(code).unwrap()));
+        assert_eq!([euros, francs], ["−€1,234,567.89", "−CHF\u{a0}1,234,567.89"]);
     }
 
     #[test]

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use chrono::{DateTime, Utc};
+use foldhash::HashMap;
 use gpuherd_protocol::Tags;
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
+use sqlx::{PgConnection, PgExecutor, PgPool};
 use utoipa::ToSchema;
 
 use crate::accounts::OrganisationId;
@@ -15,7 +16,7 @@ use crate::error::{Error, Result, check_deleted, check_text, check_whole_hour, r
 
 pub const TEAM: &str = "team";
 /// Every query reads them all.
-const MOST_RULES: i64 = 1_000;
+const MOST_RULES: i64 = 10_000;
 
 /// In the order in which their rules win.
 #[derive(
@@ -55,6 +56,9 @@ pub struct Rule {
 pub struct RuleBook {
     /// Best first.
     rules: Vec<Rule>,
+    /// The places of those with no `*`, which come first, by their value.
+    exact: HashMap<String, Vec<usize>>,
+    exact_count: usize,
 }
 
 impl RuleKey {
@@ -87,7 +91,10 @@ impl RuleBook {
             let prefix_length = rule.value.strip_suffix('*').map(|prefix| Reverse(prefix.len()));
             (prefix_length, rule.key, Reverse((rule.from, rule.id)))
         });
-        Self { rules }
+        let exact_count = rules.partition_point(|rule| !rule.value.ends_with('*'));
+        let mut exact = HashMap::<_, Vec<_>>::default();
+        (0..exact_count).for_each(|at| exact.entry(rules[at].value.clone()).or_default().push(at));
+        Self { rules, exact, exact_count }
     }
 
     /// As it would be with this rule added.
@@ -123,7 +130,10 @@ impl RuleBook {
             values[rule.key as usize].is_some_and(matches)
                 && rule.from.is_none_or(|from| from.timestamp() <= time)
         };
-        self.rules.iter().find(applies)
+        let named = values.into_iter().filter_map(|value| self.exact.get(value?)).flatten();
+        let best = named.filter(|&&at| applies(&&self.rules[at])).min();
+        best.map(|&at| &self.rules[at])
+            .or_else(|| self.rules[self.exact_count..].iter().find(applies))
     }
 }
 
@@ -140,14 +150,36 @@ pub async fn create(pool: &PgPool, organisation: OrganisationId, rule: NewRule) 
     query.bind(rule.from).bind(MOST_RULES).fetch_optional(pool).await?.ok_or_else(full)
 }
 
-/// In the order in which they are tried.
-pub async fn list(pool: &PgPool, organisation: OrganisationId) -> Result<Vec<Rule>> {
-    Ok(book(pool, organisation).await?.rules)
+/// Deletes some, and adds valid ones. The caller rolls back on failure.
+pub async fn replace(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    old: &[i64],
+    new: &[NewRule],
+) -> Result<()> {
+    let query = sqlx::query_scalar(
+        r#"WITH old AS (DELETE FROM team_rules WHERE organisation_id = $1 AND id = ANY($2)),
+                new AS (INSERT INTO team_rules (organisation_id, key, value, team, starts_at) SELECT $1, *
+                        FROM jsonb_to_recordset($3) AS rule (key text, value text, team text, "from" timestamptz))
+           SELECT count(*) FROM team_rules WHERE organisation_id = $1 AND id <> ALL($2)"#,
+    );
+    let kept: i64 =
+        query.bind(organisation).bind(old).bind(sqlx::types::Json(new)).fetch_one(db).await?;
+    require!(
+        kept + new.len() as i64 <= MOST_RULES,
+        "there would be over {MOST_RULES} rules; join some with *"
+    );
+    Ok(())
 }
 
-pub async fn book(pool: &PgPool, organisation: OrganisationId) -> Result<RuleBook> {
+/// In the order in which they are tried.
+pub async fn list(db: impl PgExecutor<'_>, organisation: OrganisationId) -> Result<Vec<Rule>> {
+    Ok(book(db, organisation).await?.rules)
+}
+
+pub async fn book(db: impl PgExecutor<'_>, organisation: OrganisationId) -> Result<RuleBook> {
     let query = sqlx::query_as("SELECT * FROM team_rules WHERE organisation_id = $1");
-    Ok(RuleBook::new(query.bind(organisation).fetch_all(pool).await?))
+    Ok(RuleBook::new(query.bind(organisation).fetch_all(db).await?))
 }
 
 pub async fn delete(pool: &PgPool, organisation: OrganisationId, id: i64) -> Result<()> {

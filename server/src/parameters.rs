@@ -1,16 +1,29 @@
 //! Query strings, read the same way for the API and the pages.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 
+use crate::billing::{Per, StatementQuery};
+use crate::cost::calendar::Month;
+use crate::cost::settings::Spread;
 use crate::error::{Error, Result};
 use crate::findings::list::FindingQuery;
 use crate::findings::{Kind, Severity, Standing, rules};
 use crate::fleet::{Filter, Grouping, Measure, Order, WorkloadOrder, WorkloadQuery};
+use crate::imports::{self, FileOf};
+use crate::ownership::TEAM;
+use crate::what_if::calculator::Inputs;
 
 const MOST_IDS: usize = 100;
 
 /// What [`Parameters::filter`] reads.
 pub const FILTER: [&str; 6] = ["tag", "untagged", "q", "host", "device", "workload"];
+
+/// What [`Parameters::statement_query`] reads.
+pub const STATEMENT: [&str; 5] = ["month", "by", "unallocated", "per", "day"];
+/// What [`Parameters::calculator_inputs`] reads.
+pub const CALCULATOR: [&str; 4] = ["gpus", "per_gpu_hour", "from_percent", "to_percent"];
+/// What [`Parameters::import_request`] reads.
+pub const IMPORT: [&str; 3] = ["apply", "name", "team_from"];
 
 #[derive(Clone)]
 pub struct Parameters(Vec<(String, String)>);
@@ -154,6 +167,72 @@ impl Parameters {
             filter: self.filter()?,
             skip: self.numbered_cursor()?,
             limit,
+        })
+    }
+
+    /// From `month`, `by`, `unallocated`, `per` and `day`.
+    pub fn statement_query(&self) -> Result<(StatementQuery, Per)> {
+        let day = |text: &str| {
+            let day = text.parse::<NaiveDate>().ok().filter(|_| text.len() == 10);
+            let month = text.get(..7).and_then(|month| month.parse::<Month>().ok());
+            day.zip(month).ok_or_else(|| not_one_of("day", "a date such as 2026-11-03"))
+        };
+        let (day, month_of_day) = self.get("day").map(day).transpose()?.unzip();
+        let month = self.get("month").map(str::parse).transpose()?;
+        if month.zip(month_of_day).is_some_and(|(month, of_day)| month != of_day) {
+            return Err(not_one_of("day", "one in that month, or leave month out"));
+        }
+        let per = match self.get("per") {
+            None | Some("month") => Per::Month,
+            Some("day") => Per::Day,
+            Some(_) => return Err(not_one_of("per", "month or day")),
+        };
+        let query = StatementQuery {
+            month: month.or(month_of_day),
+            by: self.get("by").unwrap_or(TEAM).to_owned(),
+            unallocated: self.choices("unallocated", &Spread::ALL, Spread::name)?.pop(),
+        };
+        Ok((query, day.map_or(per, Per::Only)))
+    }
+
+    pub fn calculator_inputs(&self) -> Result<Inputs> {
+        let [gpus, per_gpu_hour, from_percent, to_percent] =
+            CALCULATOR.map(|name| self.amount(name));
+        Ok(Inputs {
+            gpus: gpus?,
+            per_gpu_hour: per_gpu_hour?,
+            from_percent: from_percent?,
+            to_percent: to_percent?,
+        })
+    }
+
+    fn amount(&self, name: &str) -> Result<Option<f64>> {
+        let read = |text: &str| text.parse().ok().filter(|amount| (0.0..=1e6).contains(amount));
+        self.get(name)
+            .map(|text| read(text).ok_or_else(|| not_one_of(name, "a number from 0 to 1000000")))
+            .transpose()
+    }
+
+    pub fn is_on(&self, name: &str) -> Result<bool> {
+        self.get(name)
+            .map_or(Ok(false), |text| text.parse().map_err(|_| not_one_of(name, "true or false")))
+    }
+
+    pub fn import_request(&self, kind: &str) -> Result<imports::Request> {
+        let kind = FileOf::ALL.into_iter().find(|own| own.name() == kind).ok_or_else(|| {
+            Error::NotFound(format!(
+                "kind: is not one that can be imported; use {}",
+                FileOf::ALL.map(FileOf::name).join(", ")
+            ))
+        })?;
+        let team_from = self.get("team_from").map(imports::team_from).transpose();
+        Ok(imports::Request {
+            kind,
+            apply: self.is_on("apply")?,
+            name: self.get("name").unwrap_or("Imported jobs").to_owned(),
+            team_from: team_from
+                .map_err(|choices| not_one_of("team_from", choices))?
+                .unwrap_or_default(),
         })
     }
 

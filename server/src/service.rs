@@ -29,7 +29,7 @@ use crate::database::{self, Location};
 use crate::notify::{Courier, Delivery};
 use crate::telemetry::{Retention, Store, rebuild, retention};
 use crate::tls::{self, Certificates};
-use crate::{api, demo, requests, web};
+use crate::{api, demo, requests, web, what_if};
 
 /// For requests that are under way. Those that only wait for news are cut off, and their clients ask again.
 const FINISHING: Duration = Duration::from_secs(5);
@@ -154,6 +154,7 @@ fn start_background_work(app: &App, tasks: &mut JoinSet<()>) {
     start(app, tasks, |app| async move { app.scheduler.forever().await });
     start(app, tasks, |app| async move { allocations::retention::forever(&app.store).await });
     start(app, tasks, |app| async move { app.advisor().forever().await });
+    start(app, tasks, |app| async move { what_if::worker::forever(&app.store).await });
     start(app, tasks, |app| async move { app.courier.forever(&app.store).await });
     start(app, tasks, |app| async move {
         let Store { pool, clock, retention, .. } = &app.store;

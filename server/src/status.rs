@@ -114,7 +114,7 @@ pub async fn lags(store: &Store, organisation: Option<OrganisationId>) -> Result
                  WHERE minutes <> 0 AND (organisation_id = $1 OR $1 IS NULL)) AS rollup_lag_seconds
          FROM hosts, LATERAL (SELECT CASE WHEN received_at > $2 - $3
                               THEN greatest(received_at - last_sample_time, 0)::float8 END) AS late (lag)
-         WHERE last_sample_time IS NOT NULL AND (organisation_id = $1 OR $1 IS NULL)",
+         WHERE last_sample_time IS NOT NULL AND imported IS NULL AND (organisation_id = $1 OR $1 IS NULL)",
     );
     Ok(query
         .bind(organisation)

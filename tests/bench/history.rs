@@ -20,7 +20,7 @@ use crate::fleet::{self, Fleet};
 pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<()> {
     let options =
         database_url.parse::<PgConnectOptions>()?.options([("synchronous_commit", "off")]);
-    let retention = Retention { sample_days: 32, ..Retention::default() };
+    let retention = Retention { sample_days: 64, ..Retention::default() };
     let store = Store::open(database::open(options).await?, Clock::system(), retention).await?;
     let organisation =
         organisations::ensure_first(&store.pool, false, None, store.clock.now()).await?;
@@ -36,21 +36,23 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
     // Queries read minutes only for the last hour, and where a day's window begins.
     let minutes = [end - DAY, end - DAY + HOUR, end - HOUR]
         .map(|from| (Level::Minute, Window { from, to: from + HOUR }));
-    let jobs = periods.chain(minutes).flat_map(|(level, window)| {
-        let writer = |(&block, hosts): (&i32, &Vec<u64>)| {
-            let (store, hosts) = (Arc::clone(&store), hosts.clone());
-            Writer {
-                store,
-                organisation,
-                block,
-                hosts,
-                level,
-                window,
-                uneven: window.to > end - 2 * DAY,
-            }
-        };
-        Vec::from_iter(blocks.iter().map(writer))
-    });
+    let is_recent = store.clock.unix() - end < HOUR;
+    let jobs =
+        periods.chain(minutes.into_iter().filter(|_| is_recent)).flat_map(|(level, window)| {
+            let writer = |(&block, hosts): (&i32, &Vec<u64>)| {
+                let (store, hosts) = (Arc::clone(&store), hosts.clone());
+                Writer {
+                    store,
+                    organisation,
+                    block,
+                    hosts,
+                    level,
+                    window,
+                    uneven: window.to > end - 2 * DAY,
+                }
+            };
+            Vec::from_iter(blocks.iter().map(writer))
+        });
     let done = stream::iter(jobs).map(|writer| async { tokio::spawn(writer.write()).await? });
     done.buffer_unordered(3).try_collect::<()>().await?;
     let reported = sqlx::query("UPDATE hosts SET reported = int8multirange(int8range($1, $2))");

@@ -2,6 +2,7 @@
 
 mod agent;
 mod allocations;
+mod costs;
 mod fleet;
 mod history;
 mod load;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// Measures the agent, ingest, memory, queries, rules and scheduling, and fails if a target is missed.
+/// Measures the agent, ingest, memory, queries, rules, scheduling and costs, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {
     /// Run only this part
@@ -40,6 +41,7 @@ enum Part {
     Allocations,
     Overload,
     Telemetry,
+    Costs,
 }
 
 #[derive(Default)]
@@ -90,6 +92,9 @@ fn main() -> Result<ExitCode> {
     }
     if runs(Part::Telemetry) {
         telemetry::measure(&flags, &mut report)?;
+    }
+    if runs(Part::Costs) {
+        costs::measure(&flags, &mut report)?;
     }
     Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -86,7 +86,7 @@ fn site() -> Site {
     };
     let team = |index| {
         let quota = Quota { gpus: (HOSTS * 8 / TEAMS) as u32, ..Quota::default() };
-        Team { name: format!("team-{index}"), weight: 1, quotas: vec![quota] }
+        Team { name: format!("team-{index}"), weight: 1, quotas: vec![quota], ..Team::default() }
     };
     let (hosts, teams) = ((0..HOSTS).map(host).collect(), (0..TEAMS).map(team).collect());
     Site::new(Settings::default(), vec![PoolName::default()], hosts, teams)

@@ -18,10 +18,11 @@ fn main() -> std::io::Result<()> {
         ("fleet", "dark", 1_040, "/fleet?by=cluster&open=in%3Deast"),
         ("recommendations", "light", 900, "/recommendations"),
         ("scheduler", "light", 1_200, "/scheduler?window=6h"),
+        ("costs", "light", 1_100, "/costs"),
     ] {
         browser.set_screen(1_440, height, scheme);
         browser.open(path);
-        browser.wait_for("document.querySelector('.chart canvas, .lanes, .findings') && !document.querySelector('.pending')");
+        browser.wait_for("document.querySelector('.chart canvas, .lanes, .findings, .days') && !document.querySelector('.pending')");
         std::fs::write(repository().join(format!("docs/images/{name}.png")), browser.screenshot())?;
     }
     Ok(())

@@ -201,6 +201,15 @@ impl Browser {
             .expect("base64")
     }
 
+    /// As PDF, on paper of this size in centimetres.
+    pub fn print(&self, [width, height]: [f64; 2]) -> Vec<u8> {
+        let pdf = self.send(
+            "print",
+            json!({"page": {"width": width, "height": height}, "shrinkToFit": false}),
+        );
+        base64::prelude::BASE64_STANDARD.decode(pdf.as_str().expect("a file")).expect("base64")
+    }
+
     /// Those since the last call.
     pub fn console_errors(&self) -> Vec<Value> {
         serde_json::from_value(self.send("se/log", json!({"type": "browser"}))).expect("a list")

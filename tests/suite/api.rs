@@ -36,7 +36,7 @@ fn a_price_beats_the_estimate_and_applies_to_history_from_its_hour() {
 
     for (price, words) in [
         (json!({"model": H100}), ["per_gpu_hour", "missing"]),
-        (json!({"per_gpu_hour": -1}), ["per_gpu_hour", "from 0"]),
+        (json!({"per_gpu_hour": -1}), ["per_gpu_hour", "negative"]),
         (json!({"per_gpu_hour": 1, "from": rfc3339(start + 60)}), ["from", "whole hours"]),
         (json!({"per_gpu_hour": 1, "modle": H100}), ["modle", "unknown field"]),
     ] {

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use chrono::Utc;
 use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::{Clock, from_unix, rfc3339};
+use gpuherd::cost::calendar::Month;
 use gpuherd::database::{self, EmbeddedPostgres};
 use gpuherd::telemetry::{HOUR, Retention, Store};
-use gpuherd_tests::{Api, eventually};
+use gpuherd_tests::{Api, Reply, eventually};
+use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -43,6 +45,17 @@ pub fn hour_from(start: i64) -> Vec<i64> {
 
 pub fn between(from: i64, to: i64) -> String {
     format!("from={}&to={}", rfc3339(from), rfc3339(to))
+}
+
+/// In UTC.
+pub fn months_ago(count: usize) -> Month {
+    (0..count).fold(Month::of(Utc::now().date_naive()), |month, _| month.previous())
+}
+
+/// `kind` may have a query after it.
+#[track_caller]
+pub fn import(api: &Api, kind: &str, file: impl Into<Vec<u8>>) -> Reply {
+    Reply::to(api.request(Method::POST, &format!("/api/v1/imports/{kind}")).body(file.into()))
 }
 
 pub fn number(value: &Value) -> f64 {

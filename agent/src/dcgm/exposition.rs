@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use gpuherd_protocol::dcgm::Labels;
+
 #[derive(Debug, PartialEq)]
 pub struct Row<'a> {
     pub name: Cow<'a, str>,
@@ -9,12 +11,9 @@ pub struct Row<'a> {
     pub value: f64,
 }
 
-impl Row<'_> {
-    /// The first of these that has a value. To Prometheus, an empty label is no label.
-    pub fn label(&self, names: &[&str]) -> Option<&str> {
-        let find =
-            |name: &&str| self.labels.iter().find(|(own, value)| own == name && !value.is_empty());
-        names.iter().find_map(find).map(|(_, value)| &**value)
+impl Labels for Row<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.labels.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
     }
 }
 

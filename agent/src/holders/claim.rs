@@ -1,6 +1,7 @@
 //! What a scheduler has booked, and which GPU or slice that is.
 
 use gpuherd_protocol::Device;
+pub use gpuherd_protocol::dcgm::{Owner, PodName};
 
 use crate::survey::Gpu;
 
@@ -10,19 +11,6 @@ pub struct Claim {
     pub device: DeviceId,
     /// Of that device, from 0 to 1.
     pub share: f64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Owner {
-    Pod(PodName),
-    /// By its number.
-    Job(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodName {
-    pub namespace: String,
-    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -107,7 +107,15 @@ impl Planner {
         if let Some(limit) =
             account.borrow_limit.filter(|&limit| borrowed.saturating_add(gpus) > limit)
         {
+            let is_by_budget = site.teams[job.team].budget_borrow_limit == Some(limit);
             let limit = counted(limit, "GPU");
+            if is_by_budget {
+                let text = format!(
+                    "Team {team} has spent this month's budget, and may borrow {limit}. It borrows {borrowed}, \
+                     and this needs {gpus}. Reserved work within its quota still starts."
+                );
+                return Reason::new("budget_spent", text);
+            }
             let text = format!(
                 "Team {team} borrows {borrowed} of its limit of {limit}, and this needs {gpus}."
             );

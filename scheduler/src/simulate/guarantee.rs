@@ -1,4 +1,5 @@
-//! Watches the guarantee from outside the planner, with books of its own. Quotas here are whole hosts.
+//! Watches the guarantee from outside the planner, with books of its own. It is right only for quotas of
+//! whole hosts.
 
 use std::collections::BTreeMap;
 

@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use gpuherd_protocol::scheduling::{Class, Quota, Settings, Team};
 use rustc_hash::FxHashMap;
 
 use super::guarantee::Watch;
-use super::trace::{Trace, TraceError};
+use super::trace::Trace;
 use crate::decision::{Action, Decision};
 use crate::gpus::GpuSet;
 use crate::job::{Job, JobId, Shape};
@@ -27,6 +28,30 @@ pub struct Options {
     pub checkpoint_every: Millis,
     pub restart: Millis,
     pub settings: Settings,
+}
+
+impl Options {
+    /// Half an hour between checkpoints, and five minutes to restart.
+    pub fn usual(policy: Policy, settings: Settings) -> Self {
+        Self { policy, checkpoint_every: 1_800_000, restart: 300_000, settings }
+    }
+}
+
+/// Why a replay did not finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// The job at this place is larger than its team's silo.
+    Unfit(usize),
+    /// The caller said so.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub ended: usize,
+    pub jobs: usize,
+    /// All jobs' time in the queue so far. Their waits will come to at least this.
+    pub queued: f64,
 }
 
 /// One stretch in which a job held GPUs.
@@ -64,16 +89,18 @@ struct Run<'a> {
     completed: usize,
 }
 
-/// Runs until every job has ended. `progress` hears how many have.
+/// Runs until every job has ended. `progress` hears of each step, and can stop it.
 pub fn replay(
     trace: &Trace,
     options: Options,
-    mut progress: impl FnMut(usize),
-) -> Result<Replay, TraceError> {
+    mut progress: impl FnMut(Progress) -> ControlFlow<()>,
+) -> Result<Replay, Halt> {
     let site = Arc::new(site(trace, options));
     let reclaim_time = millis(options.settings.reclaim_seconds());
-    let watches =
-        trace.teams.iter().map(|t| Watch::new(t.hosts, trace.gpus_per_host, reclaim_time));
+    let watches = trace
+        .teams
+        .iter()
+        .map(|t| Watch::new(t.gpus / trace.gpus_per_host, trace.gpus_per_host, reclaim_time));
     let snapshot = Snapshot { site, jobs: vec![], recent_use: vec![], time: 0 };
     let mut run = Run {
         trace,
@@ -87,20 +114,26 @@ pub fn replay(
         completed: 0,
     };
     let mut arrivals = trace.jobs.iter().enumerate().peekable();
+    let (mut submitted, mut queued, mut before) = (0, 0.0, 0);
     while run.completed < trace.jobs.len() {
         let arrival = arrivals.peek().map(|(_, job)| job.submitted);
         let ending = run.endings.first().map(|&(time, _)| time);
         let Some(now) = [arrival, ending, run.planner.wake_at()].into_iter().flatten().min() else {
             break;
         };
+        queued += (submitted - run.completed - run.running.len()) as f64 * (now - before) as f64;
+        before = now;
+        if progress(Progress { ended: run.completed, jobs: trace.jobs.len(), queued }).is_break() {
+            return Err(Halt::Stopped);
+        }
         run.planner.set_time(now);
         while let Some(&(_, job)) = run.endings.first().filter(|&&(time, _)| time <= now) {
             run.close(job, now, true);
             run.planner.release(job as JobId);
-            progress(run.completed);
         }
         while let Some((job, _)) = arrivals.next_if(|(_, job)| job.submitted <= now) {
             run.submit(job, now)?;
+            submitted += 1;
         }
         run.planner.plan(now).into_iter().for_each(|decision| run.follow(decision, now));
         run.watches.iter_mut().for_each(|watch| watch.check(now));
@@ -109,16 +142,21 @@ pub fn replay(
     Ok(Replay { breaches: breaches.collect(), attempts: run.attempts })
 }
 
-/// A static site is the same planner with a pool for each team.
-fn site(trace: &Trace, Options { policy, settings, .. }: Options) -> Site {
-    let (mut pools, mut hosts, mut teams) = (Vec::<PoolName>::new(), Vec::new(), Vec::new());
-    for team in &trace.teams {
-        let cluster = if policy == Policy::Static { team.name.clone() } else { String::new() };
-        if policy == Policy::Static || pools.is_empty() {
-            pools.push(PoolName { cluster: cluster.clone(), model: String::new() });
+/// A static site is the same planner with a pool for each team, whose last host may be a smaller one.
+pub(super) fn site(trace: &Trace, Options { policy, settings, .. }: Options) -> Site {
+    let cluster =
+        |name: &String| if policy == Policy::Static { name.clone() } else { String::new() };
+    let parts = match policy {
+        Policy::Static => {
+            Vec::from_iter(trace.teams.iter().map(|team| (team.name.clone(), team.gpus)))
         }
-        for _ in 0..team.hosts {
-            let (pool, installed) = (pools.len() - 1, trace.gpus_per_host);
+        Policy::Shared => vec![(String::new(), trace.gpus())],
+    };
+    let (mut pools, mut hosts) = (Vec::new(), Vec::new());
+    for (pool, (cluster, gpus)) in parts.into_iter().enumerate() {
+        pools.push(PoolName { cluster, model: String::new() });
+        for first in (0..gpus).step_by(trace.gpus_per_host as usize) {
+            let installed = trace.gpus_per_host.min(gpus - first);
             hosts.push(Host {
                 pool,
                 installed,
@@ -126,25 +164,22 @@ fn site(trace: &Trace, Options { policy, settings, .. }: Options) -> Site {
                 ..Host::default()
             });
         }
-        let quota = Quota { cluster, gpus: team.hosts * trace.gpus_per_host, ..Quota::default() };
-        teams.push(Team { name: team.name.clone(), weight: 1, quotas: vec![quota] });
     }
-    Site::new(settings, pools, hosts, teams)
+    let teams = trace.teams.iter().map(|team| {
+        let quota = Quota { cluster: cluster(&team.name), gpus: team.gpus, ..Quota::default() };
+        Team { name: team.name.clone(), weight: 1, quotas: vec![quota], ..Team::default() }
+    });
+    Site::new(settings, pools, hosts, teams.collect())
 }
 
 impl Run<'_> {
-    fn submit(&mut self, index: usize, now: Millis) -> Result<(), TraceError> {
+    fn submit(&mut self, index: usize, now: Millis) -> Result<(), Halt> {
         let (job, host) = (&self.trace.jobs[index], self.trace.gpus_per_host);
         let team = &self.trace.teams[job.team];
         let class = match self.options.policy {
             Policy::Shared => Class::Auto,
-            Policy::Static if job.gpus <= team.hosts * host => Class::Reserved,
-            Policy::Static => {
-                let (gpus, name, own) = (job.gpus, &team.name, team.hosts * host);
-                let problem =
-                    format!("{gpus} can never run on the {own} GPUs that {name} has alone");
-                return Err(TraceError { line: job.line, column: Some("gpus"), problem });
-            }
+            Policy::Static if job.gpus <= team.gpus => Class::Reserved,
+            Policy::Static => return Err(Halt::Unfit(index)),
         };
         let shape = match job.gpus / host {
             0 => Shape::new(class, 1, job.gpus),

@@ -55,7 +55,7 @@ impl Replay {
         };
         let teams = trace.teams.iter().enumerate().map(|(index, team)| TeamScore {
             team: team.name.clone(),
-            score: score(&by_team[index], team.hosts * trace.gpus_per_host, Some(index)),
+            score: score(&by_team[index], team.gpus, Some(index)),
         });
         (score(&Vec::from_iter(&self.attempts), trace.gpus(), None), teams.collect())
     }

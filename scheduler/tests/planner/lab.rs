@@ -65,7 +65,7 @@ impl Lab {
         };
         let team = |(name, &gpus): (char, &u32)| {
             let quotas = vec![Quota { model: "H100".into(), gpus, ..Quota::default() }];
-            Team { name: name.into(), weight: 1, quotas }
+            Team { name: name.into(), weight: 1, quotas, ..Team::default() }
         };
         let (hosts, teams) =
             ((0..hosts).map(host).collect(), ('a'..).zip(quotas).map(team).collect());

@@ -8,3 +8,4 @@ mod placement;
 mod quotas;
 mod replay;
 mod sharing;
+mod study;

@@ -1,18 +1,33 @@
 //! The simulator, on traces small enough to work by hand.
 
-use gpuherd_protocol::scheduling::Settings;
-use gpuherd_scheduler::simulate::{Options, Policy, Replay, Trace, TraceError, replay};
+use std::ops::ControlFlow;
 
-fn run(policy: Policy, jobs: &str) -> Result<(Trace, Replay), TraceError> {
-    let jobs = format!("job_id,team,submit_s,duration_s,gpus\n{jobs}");
-    let trace =
-        Trace::of_teams(b"team,nodes,gpus\na,1,8\nb,1,8\n", 8)?.with_jobs(jobs.as_bytes())?;
-    let settings = Settings::default();
-    let options = Options { policy, checkpoint_every: 1_800_000, restart: 300_000, settings };
-    replay(&trace, options, |_| ()).map(|replay| (trace, replay))
+use gpuherd_protocol::scheduling::Settings;
+use gpuherd_scheduler::simulate::{
+    Halt, Options, Policy, Replay, Trace, TraceJob, TraceTeam, replay,
+};
+
+/// Each job is a team, its submission and duration in seconds, and its GPUs. Each of the two teams has a host.
+fn run(policy: Policy, jobs: &[(usize, i64, i64, u32)]) -> Result<(Trace, Replay), Halt> {
+    let job = |&(team, at, seconds, gpus): &(_, i64, i64, _)| TraceJob {
+        team,
+        submitted: at * 1_000,
+        duration: seconds * 1_000,
+        gpus,
+    };
+    let teams = ["a", "b"].map(|name| TraceTeam { name: name.into(), gpus: 8 });
+    let trace = Trace {
+        hosts: 2,
+        gpus_per_host: 8,
+        teams: teams.into(),
+        jobs: jobs.iter().map(job).collect(),
+    };
+    let options = Options::usual(policy, Settings::default());
+    replay(&trace, options, |_| ControlFlow::Continue(())).map(|replay| (trace, replay))
 }
 
-const BORROW_AND_RECLAIM: &str = "own,a,0,20000,8\nborrower,a,0,5000,8\nowner,b,2000,1000,8\n";
+const BORROW_AND_RECLAIM: &[(usize, i64, i64, u32)] =
+    &[(0, 0, 20_000, 8), (0, 0, 5_000, 8), (1, 2_000, 1_000, 8)];
 
 #[test]
 fn a_preempted_job_keeps_its_checkpoints_and_pays_for_its_restart() {
@@ -43,8 +58,7 @@ fn a_window_scores_its_own_jobs_and_its_own_time() {
 
 #[test]
 fn a_large_job_fills_whole_hosts_first_and_cannot_run_on_too_few() {
-    let (_, replay) = run(Policy::Shared, "large,a,0,10,12\n").unwrap();
+    let (_, replay) = run(Policy::Shared, &[(0, 0, 10, 12)]).unwrap();
     assert_eq!(replay.attempts[0].parts, [(0, 8), (1, 4)]);
-    let error = run(Policy::Static, "large,a,0,10,12\n").err().unwrap().to_string();
-    assert!(error.starts_with("line 2, column gpus: 12 can never run"), "{error}");
+    assert_eq!(run(Policy::Static, &[(0, 0, 10, 12)]).err(), Some(Halt::Unfit(0)));
 }

@@ -174,6 +174,16 @@ impl Access {
         !self.costs_are_hidden || self.may(Permission::Costs)
     }
 
+    /// For what is nothing but money.
+    pub fn check_sees_costs(&self) -> Result<()> {
+        match self.sees_costs() {
+            true => Ok(()),
+            false => Err(Error::Forbidden(
+                "only admins, and tokens with the scope costs, see amounts of money here; ask an admin".into(),
+            )),
+        }
+    }
+
     pub fn audience(&self) -> Audience {
         Audience { organisation: self.organisation, sees_costs: self.sees_costs() }
     }

@@ -7,6 +7,7 @@ use super::limits::Limits;
 use super::{Access, OrganisationId, audit, secret};
 use crate::database::Lock;
 use crate::error::{Error, Result, check_text, require};
+use crate::money::Currency;
 
 /// Each costs a pass of the rules every few seconds.
 const MOST_ORGANISATIONS: i64 = 1_000;
@@ -18,6 +19,9 @@ pub struct Organisation {
     pub name: String,
     /// Only admins see amounts of money.
     pub hides_costs: bool,
+    /// Of all its amounts.
+    #[sqlx(try_from = "String")]
+    pub currency: Currency,
     /// The operator lets it take members from the identity provider's groups.
     pub single_sign_on: bool,
     /// It holds the demo's fleet.

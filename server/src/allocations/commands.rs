@@ -1,13 +1,14 @@
 //! What callers can change. A command that fails has changed nothing.
 
-use gpuherd_protocol::scheduling::{Reason, Request, Settings, State as Stage, Team};
-use gpuherd_scheduler::words::{counted, size};
-use gpuherd_scheduler::{Job, JobId, Phase, Planner, PoolName, millis};
+use gpuherd_protocol::scheduling::{Reason, Request, Settings};
+use gpuherd_scheduler::words::size;
+use gpuherd_scheduler::{Job, JobId, Phase, Planner, millis};
 
 use super::events::Event;
 use super::record::{Progress, Record};
 use super::state::State;
-use super::terms::{Cordon, Edited, NewCordon, SettingsChange, TeamTerms};
+use super::teams::no_such_team;
+use super::terms::{Cordon, Edited, NewCordon, SettingsChange};
 use super::{layout, request};
 use crate::error::{Error, Result, check_text, require};
 use crate::telemetry::inventory::InventoriedHost;
@@ -17,7 +18,6 @@ const MOST_LIVE: usize = 200_000;
 const MOST_WAITING_IN_A_TEAM: usize = 20_000;
 /// Placing a gang takes time with the square of its hosts.
 const MOST_HOSTS_IN_A_GANG: u32 = 4_096;
-const MOST_TEAMS: usize = 1_000;
 const MOST_CORDONS: usize = 10_000;
 
 impl State {
@@ -145,66 +145,6 @@ impl State {
         }
     }
 
-    pub fn put_team(&mut self, name: String, terms: TeamTerms) -> Result<Team> {
-        let team = terms.checked(name)?;
-        let is_known = self.terms.teams.contains_key(&team.name);
-        require!(
-            is_known || self.terms.teams.len() < MOST_TEAMS,
-            "there are {MOST_TEAMS} teams; delete one"
-        );
-        let site = self.built().planner.site();
-        for (at, quota) in team.quotas.iter().enumerate().filter(|(_, quota)| quota.gpus > 0) {
-            let name = PoolName::of(quota);
-            let Ok(pool) = site.pools.binary_search(&name) else {
-                return Err(Error::Invalid(format!("quotas[{at}]: {}", site.no_such_pool())));
-            };
-            let gpus_of = |team: &Team| {
-                team.quotas.iter().find(|own| name.is_of(own)).map_or(0, |own| own.gpus)
-            };
-            let others = site.teams.iter().filter(|other| other.name != team.name);
-            let quotas = Vec::from_iter(others.map(gpus_of).chain([quota.gpus]));
-            // In a pool that has shrunk, quotas can still be lowered one by one.
-            let before = site.team(&team.name).map_or(0, |own| gpus_of(&site.teams[own]));
-            if let Some(why) = site.overbooking(pool, &quotas).filter(|_| quota.gpus > before) {
-                return Err(Error::Invalid(format!(
-                    "quotas[{at}].gpus: {why}; lower this or another"
-                )));
-            }
-        }
-        if self.terms.teams.get(&team.name) != Some(&team) {
-            let quotas = team
-                .quotas
-                .iter()
-                .map(|own| format!("{} of {}", counted(own.gpus, "GPU"), PoolName::of(own)));
-            let quotas = Some(Vec::from_iter(quotas).join(", ")).filter(|text| !text.is_empty());
-            let text =
-                format!("Quota: {}. Weight: {}.", quotas.as_deref().unwrap_or("none"), team.weight);
-            self.terms.teams.insert(team.name.clone(), team.clone());
-            self.changed(Edited::Team(team.name.clone()), Reason::new("team_set", text));
-        }
-        Ok(team)
-    }
-
-    /// Its tokens go with it.
-    pub fn delete_team(&mut self, name: String) -> Result<()> {
-        self.team(&name)?;
-        let own = self.records.values().filter(|record| record.request.team == name);
-        let live = own.filter(|record| record.state() != Stage::Ended).count();
-        if live > 0 {
-            let live = counted(live, "live allocation");
-            return Err(Error::Conflict(format!("name: {name:?} has {live}; end them first")));
-        }
-        self.terms.teams.remove(&name);
-        self.changed(Edited::Team(name), Reason::new("team_deleted", "The team was deleted."));
-        Ok(())
-    }
-
-    pub fn team(&self, name: &str) -> Result<Team> {
-        let missing =
-            || Error::NotFound(format!("name: {}", no_such_team(name, self.terms.teams.values())));
-        self.terms.teams.get(name).cloned().ok_or_else(missing)
-    }
-
     pub fn change_settings(&mut self, change: SettingsChange) -> Result<Settings> {
         let settings = change.applied_to(self.terms.settings)?;
         if std::mem::replace(&mut self.terms.settings, settings) != settings {
@@ -292,7 +232,7 @@ impl State {
         }
     }
 
-    fn changed(&mut self, edited: Edited, reason: Reason) {
+    pub(super) fn changed(&mut self, edited: Edited, reason: Reason) {
         match &edited {
             Edited::Settings => self.log("settings", None, None, reason),
             Edited::Team(name) => self.log("team", Some(name), None, reason),
@@ -310,13 +250,4 @@ pub(super) fn scoped_key(team: &str, key: &str) -> String {
 
 fn subject(cordon: &Cordon) -> String {
     cordon.device.as_ref().map_or(cordon.host.clone(), |uuid| format!("{uuid} on {}", cordon.host))
-}
-
-fn no_such_team<'a>(name: &str, teams: impl IntoIterator<Item = &'a Team>) -> String {
-    let known =
-        Vec::from_iter(teams.into_iter().take(20).map(|team| team.name.as_str())).join(", ");
-    let known = if known.is_empty() { known } else { format!("use one of {known}, or ") };
-    format!(
-        "there is no team {name:?}; {known}make it on the Scheduler page or with PUT /api/v1/teams"
-    )
 }

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::state::{Changes, Head, State};
 use super::terms::Terms;
-use super::{bookings, demand, events, record, wakes};
+use super::{bookings, demand, events, loans, record, wakes};
 use crate::accounts::OrganisationId;
 use crate::database::Lock;
 use crate::error::{Error, Result};
@@ -36,6 +36,7 @@ pub struct Command {
     /// Its idempotency key as stored, so that an ended allocation with it can be fetched first.
     key: Option<String>,
     step: Step,
+    pub(super) is_from_client: bool,
 }
 
 impl Command {
@@ -63,7 +64,7 @@ impl Command {
             Box::new(move |state| drop(reply.send(changed.and_then(|done| read(state, done)))))
         });
         let failed = |_| Error::Busy("the scheduler could not commit; try again shortly".into());
-        (Self { key, step }, async move { answer.await.map_err(failed)? })
+        (Self { key, step, is_from_client: true }, async move { answer.await.map_err(failed)? })
     }
 }
 
@@ -149,8 +150,9 @@ impl Executor {
         let has_failed = std::mem::replace(&mut self.has_tried, true) && cached.is_none();
         let mut db = self.pool.begin_with(BEGIN).await?;
         Lock::Scheduler.hold_for(&mut db, self.organisation.number()).await?;
+        let is_asked = commands.iter().any(|command| command.is_from_client);
         let (mut cache, stored) =
-            self.catch_up(&mut db, cached, time, !commands.is_empty(), has_failed).await?;
+            self.catch_up(&mut db, cached, time, is_asked, has_failed).await?;
 
         let keys = Vec::from_iter(commands.iter().filter_map(|command| command.key.as_deref()));
         let mut visitors = Vec::new();
@@ -163,9 +165,12 @@ impl Executor {
         let started = Instant::now();
         let (mut cache, replies) = spawn_blocking(move || -> anyhow::Result<_> {
             let state = &mut cache.state;
+            let is_due = (state.head.alive_at - state.head.sampled_at).abs() >= SAMPLE_DEMAND_EVERY;
+            if is_due && !state.terms.teams.is_empty() {
+                state.sample_loans();
+            }
             let replies = Vec::from_iter(commands.into_iter().map(|command| (command.step)(state)));
             state.plan()?;
-            let is_due = (state.head.alive_at - state.head.sampled_at).abs() >= SAMPLE_DEMAND_EVERY;
             if is_due && !state.terms.teams.is_empty() {
                 state.sample_demand();
             }
@@ -313,6 +318,9 @@ impl Executor {
         }
         if !changes.demand.is_empty() {
             demand::add(db, organisation, now, &changes.demand).await?;
+        }
+        if !changes.loans.is_empty() {
+            loans::add(db, organisation, &changes.loans).await?;
         }
         if !changes.events.is_empty() {
             events::write(db, organisation, &changes.events).await?;

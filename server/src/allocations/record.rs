@@ -190,3 +190,17 @@ pub async fn write(
     .await?;
     Ok(())
 }
+
+/// Of each of these allocations: its id, when it was asked for in Unix milliseconds, and for how many GPUs.
+pub async fn submissions(
+    db: impl PgExecutor<'_>,
+    organisation: OrganisationId,
+    ids: &[i64],
+) -> Result<Vec<(i64, i64, i64)>> {
+    let query = sqlx::query_as(
+        "SELECT id, (extract(epoch FROM (progress ->> 'submitted_at')::timestamptz) * 1000)::bigint,
+                (request ->> 'gpus_per_host')::bigint * coalesce(request ->> 'hosts', request ->> 'min_hosts', '1')::bigint
+         FROM allocations WHERE organisation_id = $1 AND id = ANY($2)",
+    );
+    Ok(query.bind(organisation).bind(ids).fetch_all(db).await?)
+}

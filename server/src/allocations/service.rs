@@ -1,6 +1,6 @@
 //! What the API, the pages and the demo call.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -29,15 +29,23 @@ pub const LONGEST_WAIT_SECONDS: u64 = 30;
 
 static DRY_RUNS: Gate = Gate::new(2, "dry runs");
 
+#[derive(Clone)]
 pub struct Scheduler {
     pub(super) pool: PgPool,
-    desks: Mutex<HashMap<OrganisationId, Sender<Command>>>,
-    wakes: Wakes,
+    desks: Arc<Mutex<HashMap<OrganisationId, Sender<Command>>>>,
+    wakes: Arc<Wakes>,
+    is_for_clients: bool,
 }
 
 impl Scheduler {
     pub fn new(pool: PgPool) -> Self {
-        Self { pool, desks: Mutex::default(), wakes: Wakes::default() }
+        Self { pool, desks: Arc::default(), wakes: Arc::default(), is_for_clients: true }
+    }
+
+    /// The same, for the server's own commands. Those are no sign that clients can reach it.
+    #[must_use]
+    pub fn for_own_work(&self) -> Self {
+        Self { is_for_clients: false, ..self.clone() }
     }
 
     /// Keeps time for every organisation that schedules, whichever replica its requests go to.
@@ -79,7 +87,8 @@ impl Scheduler {
         change: impl FnOnce(&mut State) -> Result<C> + Send + 'static,
         read: impl FnOnce(&mut State, C) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (command, answer) = Command::new(key, change, read);
+        let (mut command, answer) = Command::new(key, change, read);
+        command.is_from_client = self.is_for_clients;
         let full = |_| Error::Busy("the scheduler is overloaded; try again shortly".into());
         self.desk(organisation).try_send(command).map_err(full)?;
         answer.await

@@ -18,6 +18,7 @@ use super::bookings::{self, Open};
 use super::demand::Tally;
 use super::events::Event;
 use super::layout::Layout;
+use super::loans::{self, Loan};
 use super::record::{self, Progress, Record};
 use super::terms::{Edited, Terms};
 use crate::telemetry::inventory::{InventoriedHost, Standings};
@@ -72,6 +73,7 @@ pub(super) struct Changes {
     pub terms: BTreeSet<Edited>,
     pub events: Vec<Event>,
     pub demand: BTreeMap<PoolName, Tally>,
+    pub loans: Vec<Loan>,
 }
 
 impl State {
@@ -262,6 +264,12 @@ impl State {
             }
         }
         self.changes.events = events;
+    }
+
+    /// Before the pass changes anything, since it stands for the time since the last sample.
+    pub(super) fn sample_loans(&mut self) {
+        let Head { sampled_at, alive_at, .. } = self.head;
+        self.changes.loans = loans::accrue(&self.built().planner.pools(), sampled_at, alive_at);
     }
 
     pub(super) fn sample_demand(&mut self) {

@@ -80,7 +80,7 @@ pub enum Edited {
 }
 
 impl TeamTerms {
-    pub(super) fn checked(self, name: String) -> Result<Team> {
+    pub fn checked(self, name: String) -> Result<Team> {
         check_text(format_args!("name"), &name)?;
         require!(name.trim() == name, "name: begins or ends with a space; remove it");
         let (weight, count) = (self.weight.unwrap_or(1), self.quotas.len());
@@ -100,7 +100,7 @@ impl TeamTerms {
                 "quotas[{at}]: repeats a pool; give it once"
             );
         }
-        Ok(Team { name, weight, quotas: self.quotas })
+        Ok(Team { name, weight, quotas: self.quotas, budget_borrow_limit: None })
     }
 }
 

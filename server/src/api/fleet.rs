@@ -6,8 +6,9 @@ use utoipa::ToSchema;
 
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging, Selection};
+use crate::accounts::tokens::Bearer;
 use crate::app::App;
-use crate::download;
+use crate::download::Download;
 use crate::fleet::{
     self, Facet, Fleet, Funnel, Grouping, Map, Measure, Page, Question, Series, Table,
 };
@@ -57,7 +58,7 @@ pub async fn table(State(app): State<App>, asked: Asked) -> Result<Response, Pro
     let fleet = Fleet::open(&app.store, asked.audience()).await?;
     let answer = fleet.answer(window, Question { filter, grouping, measures }).await?;
     if as_csv {
-        return Ok(download::csv(answer.csv(order)?));
+        return Ok(Download::csv("gpuherd-fleet", answer.csv(order)?).into_response());
     }
     let cursor = parameters.get("cursor").map(str::to_owned);
     Ok(Json(answer.table(&Page { order, limit, cursor })?).into_response())
@@ -156,11 +157,11 @@ pub struct MetricDescription {
 /// Everything that `metrics`, `metric` and `sort` can name.
 #[utoipa::path(get, path = "/api/v1/metrics", tag = "fleet",
     responses((status = 200, description = "All of them", body = MetricList)))]
-pub async fn list_metrics(_: Asked) -> Json<MetricList> {
+pub async fn list_metrics(bearer: Bearer) -> Json<MetricList> {
     let describe = |measure: Measure| MetricDescription {
         name: measure.name(),
         label: measure.label(),
-        unit: measure.unit(),
+        unit: measure.unit_in(bearer.home.currency),
         meaning: measure.meaning(),
     };
     Json(MetricList { metrics: Measure::all().map(describe).collect() })

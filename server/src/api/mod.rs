@@ -4,16 +4,22 @@
 mod allocations;
 mod auth;
 mod body;
+mod budgets;
 mod carbon;
+mod commitments;
+mod costs;
 mod destinations;
 mod document;
 mod events;
 mod findings;
 mod fleet;
 mod health;
+mod history;
 mod hosts;
+mod imports;
 mod ingest;
 mod latest;
+mod mcp;
 mod members;
 mod metrics;
 mod organisation;
@@ -25,6 +31,7 @@ mod selection;
 mod team_rules;
 mod teams;
 mod tokens;
+mod what_ifs;
 mod workloads;
 
 use std::sync::LazyLock;
@@ -57,7 +64,7 @@ const DOCUMENT_PATH: &str = "/api/v1/openapi.json";
         title = "gpuherd",
         description = "Times are RFC 3339. Errors are RFC 9457 problem documents. A token with the scope `admin` may call every route."
     ),
-    components(schemas(ProblemDocument, crate::notify::Notice))
+    components(schemas(ProblemDocument, crate::notify::Notice, crate::imports::FileOf))
 )]
 struct Api;
 
@@ -104,6 +111,15 @@ fn routes() -> OpenApiRouter<App> {
         routes!(policies::get_policies),
         routes!(policies::list_actions),
         routes!(policies::get_recovered),
+        routes!(costs::get_statement),
+        routes!(costs::list_closed_months),
+        routes!(costs::get_cost_settings),
+        routes!(costs::list_price_gaps),
+        routes!(budgets::list_budgets),
+        routes!(what_ifs::list_what_ifs, what_ifs::start_what_if),
+        routes!(what_ifs::get_what_if, what_ifs::cancel_what_if),
+        routes!(what_ifs::calculate),
+        routes!(what_ifs::list_traces),
     ];
     let watching_the_scheduler = [
         routes!(allocations::list_allocations),
@@ -128,6 +144,8 @@ fn routes() -> OpenApiRouter<App> {
     ];
     let [queries, queued] = [true, false].map(|is_query| move |any_of| Terms { any_of, is_query });
     let administering = [
+        routes!(history::get_history_limits),
+        routes!(history::find_coverage),
         routes!(hosts::change_host),
         routes!(team_rules::list_rules, team_rules::create_rule),
         routes!(team_rules::preview_rule),
@@ -136,6 +154,13 @@ fn routes() -> OpenApiRouter<App> {
         routes!(carbon::delete_factor),
         routes!(prices::list_prices, prices::create_price),
         routes!(prices::delete_price),
+        routes!(commitments::list_commitments, commitments::create_commitment),
+        routes!(commitments::delete_commitment),
+        routes!(costs::change_cost_settings),
+        routes!(costs::close_month, costs::reopen_month),
+        routes!(budgets::set_budget, budgets::delete_budget),
+        routes!(what_ifs::apply_suggested_quotas),
+        routes!(what_ifs::delete_trace),
         routes!(teams::put_team, teams::delete_team),
         routes!(scheduler::change_settings),
         routes!(scheduler::create_cordon),
@@ -170,12 +195,15 @@ fn routes() -> OpenApiRouter<App> {
     ];
     (open.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), OpenApiRouter::routes))
         .merge(needing(queued(&[Ingest]), [routes!(ingest::ingest)]))
+        .merge(needing(queued(&[Admin]), [routes!(history::add_history)]))
         .merge(needing(queries(&[Enrol]), [routes!(tokens::enrol_host)]))
         .merge(needing(queries(&[Read]), reading))
+        .merge(needing(queued(&[Read]), [routes!(mcp::call_mcp)]))
         .merge(needing(queued(&[Read, Schedule]), watching_the_scheduler))
         .merge(needing(queued(&[Schedule]), scheduling))
         .merge(needing(queries(&[Schedule]), for_a_team))
         .merge(needing(queries(&[Admin]), administering))
+        .merge(needing(queued(&[Admin]), [routes!(imports::import_file)]))
 }
 
 fn needing(

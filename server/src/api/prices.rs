@@ -9,16 +9,18 @@ use super::Id;
 use super::body::JsonBody;
 use super::problem::Problem;
 use crate::accounts::Access;
+use crate::accounts::tokens::Bearer;
 use crate::app::App;
-use crate::cost::CURRENCY;
 use crate::cost::estimates::{self, Estimate};
 use crate::cost::prices::{self, NewPrice, Price};
+use crate::money::Currency;
 
 #[derive(Serialize, ToSchema)]
 pub struct PriceList {
-    currency: &'static str,
+    currency: Currency,
     /// The organisation's own, newest first.
     prices: Vec<Price>,
+    /// In US dollars, whatever the currency.
     estimates: Vec<Estimate>,
 }
 
@@ -27,10 +29,10 @@ pub struct PriceList {
     responses((status = 200, description = "All of them", body = PriceList)))]
 pub async fn list_prices(
     State(app): State<App>,
-    access: Access,
+    bearer: Bearer,
 ) -> Result<Json<PriceList>, Problem> {
-    let prices = prices::list(&app.store.pool, access.organisation).await?;
-    Ok(Json(PriceList { currency: CURRENCY, prices, estimates: estimates::all() }))
+    let prices = prices::list(&app.store.pool, bearer.home.id).await?;
+    Ok(Json(PriceList { currency: bearer.home.currency, prices, estimates: estimates::all() }))
 }
 
 /// Set a price. It applies to history too, and beats any built-in estimate.

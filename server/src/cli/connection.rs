@@ -16,7 +16,7 @@ pub struct ConnectionFlags {
         default_value = "http://127.0.0.1:8080"
     )]
     server: String,
-    /// File with a team's or an admin's token; or set GPUHERD_TOKEN
+    /// File with the token; or set GPUHERD_TOKEN
     #[arg(long, env = "GPUHERD_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Trust only the certificate authority in this PEM file

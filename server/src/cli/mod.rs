@@ -4,14 +4,18 @@ mod config;
 mod connection;
 mod database;
 mod group;
+mod import;
 mod lists;
 mod operate;
 mod organisations;
+mod progress;
+mod prometheus;
 mod run;
 mod secret;
 mod serve;
 mod simulate;
 mod table;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -41,7 +45,19 @@ Example:
 
 const SIMULATE_HELP: &str = "\
 Example:
-  gpuherd simulate --jobs jobs.csv --teams teams.csv --window 86400..604800";
+  gpuherd simulate --jobs jobs.csv --teams teams.csv --window 86400..604800
+
+A Slurm site needs only its accounting:
+  SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 --starttime=now-30days \\
+    --format=JobID,Account,User,Partition,Submit,Eligible,Start,End,ElapsedRaw,State,AllocTRES > jobs.txt
+  gpuherd simulate --jobs jobs.txt --gpus 256 --target-wait-minutes 30";
+
+const IMPORT_HELP: &str = "\
+It needs an admin's token.
+
+Examples:
+  gpuherd import prices prices.xlsx
+  gpuherd import prices prices.xlsx --apply";
 
 /// Shows what a GPU fleet costs and wastes, and lends its idle GPUs between teams.
 #[derive(Parser)]
@@ -70,6 +86,9 @@ enum Command {
     /// Replay a trace of jobs, with teams on their own hosts and with sharing
     #[command(after_help = SIMULATE_HELP)]
     Simulate(simulate::Flags),
+    /// Load prices, quotas, team rules, host tags or jobs from a file, or history from Prometheus
+    #[command(subcommand, after_help = IMPORT_HELP)]
+    Import(import::Source),
     /// Check the settings of serve, and print each with its source and without secrets
     Config(serve::Flags),
     /// Exit with 0 if the server with these settings is ready on this machine
@@ -106,6 +125,7 @@ pub async fn run() -> Result<ExitCode> {
         Command::Cancel(flags) => return lists::cancel(flags).await,
         Command::Teams(flags) => lists::teams(flags).await?,
         Command::Simulate(flags) => simulate::run(&flags)?,
+        Command::Import(source) => import::run(source).await?,
         Command::Config(flags) => {
             table::print(&config::describe(&matches)?)?;
             flags.settings(false)?;

@@ -1,39 +1,35 @@
 //! `gpuherd simulate`: files in, a replay, and its figures out.
 
-use std::fs::File;
-use std::io::{IsTerminal, Read, Write, stderr};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use gpuherd_protocol::scheduling::Settings;
-use gpuherd_scheduler::simulate::{Options, Policy, Replay, Score, TeamScore, Trace, replay};
+use gpuherd_scheduler::simulate::{
+    Fleet, Halt, Options, Policy, Replay, Score, Study, TeamScore, Trace, replay,
+};
 use gpuherd_scheduler::{Millis, millis};
 use serde::Serialize;
+use serde_json::json;
 
-use super::table::{print, print_json, table};
-
-/// About thirty million jobs.
-const MOST_FILE_BYTES: u64 = 1 << 30;
-const BAR_WIDTH: usize = 40;
+use super::progress;
+use super::table::{print, print_json, say, table};
+use super::trace::{Loaded, TraceFlags};
 
 #[derive(Args)]
 pub struct Flags {
-    /// With the columns job_id, team, submit_s, duration_s and gpus
-    #[arg(long, value_name = "CSV")]
-    jobs: PathBuf,
-    /// With the columns team, nodes and gpus
-    #[arg(long, value_name = "CSV")]
-    teams: PathBuf,
+    #[command(flatten)]
+    files: TraceFlags,
     /// [default: both, side by side]
     #[arg(long)]
     policy: Option<PolicyName>,
     /// Score only jobs submitted, and time spent, from FROM_S until just before TO_S
     #[arg(long, value_name = "FROM_S..TO_S", value_parser = parse_window)]
     window: Option<Range<Millis>>,
-    #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=64))]
-    gpus_per_host: u32,
+    /// Also find the smallest shared fleet that keeps the mean wait of all jobs to this
+    #[arg(long, value_name = "MINUTES", conflicts_with = "window")]
+    target_wait_minutes: Option<u32>,
     /// A preempted job keeps its work up to the last one. 0 is never
     #[arg(long, value_name = "SECONDS", default_value_t = 1_800)]
     checkpoint_seconds: u32,
@@ -76,56 +72,93 @@ fn parse_window(text: &str) -> Result<Range<Millis>, &'static str> {
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
-    let in_file = |path: &Path| path.display().to_string();
-    let teams = Trace::of_teams(&read(&flags.teams)?, flags.gpus_per_host);
-    let trace = teams.with_context(|| in_file(&flags.teams))?.with_jobs(&read(&flags.jobs)?);
-    let trace = trace.with_context(|| in_file(&flags.jobs))?;
-    let mut outcomes = Vec::new();
+    let loaded = flags.files.load()?;
+    let (trace, mut outcomes) = (&loaded.trace, Vec::new());
+    let options = |policy| Options {
+        checkpoint_every: millis(flags.checkpoint_seconds),
+        restart: millis(flags.restart_seconds),
+        ..Options::usual(policy, Settings::default())
+    };
     for name in flags.policy.map_or(vec![PolicyName::Static, PolicyName::Shared], |only| vec![only])
     {
-        let options = Options {
-            policy: if let PolicyName::Static = name { Policy::Static } else { Policy::Shared },
-            checkpoint_every: millis(flags.checkpoint_seconds),
-            restart: millis(flags.restart_seconds),
-            settings: Settings::default(),
-        };
-        let mut bar = Bar { label: name.label(), jobs: trace.jobs.len(), percent: None };
-        let replay = replay(&trace, options, |ended| bar.show(ended));
+        let policy = if let PolicyName::Static = name { Policy::Static } else { Policy::Shared };
+        let bar = progress::bar(name.label(), trace.jobs.len() as u64);
+        let replay = replay(trace, options(policy), |own| {
+            bar.set_position(own.ended as u64);
+            ControlFlow::Continue(())
+        });
         drop(bar);
-        let replay = replay.with_context(|| in_file(&flags.jobs))?;
+        let replay = match replay.map_err(|halt| explain(halt, &loaded)) {
+            Err(why) if flags.policy.is_none() && flags.files.has_no_teams() => {
+                say(format_args!("the fleet is too small for each team to have a silo ({why})"));
+                continue;
+            }
+            replay => replay.with_context(|| flags.files.jobs.display().to_string())?,
+        };
         if let Some(path) = &flags.runs {
-            write_runs(path, &trace, &replay)
+            write_runs(path, &loaded, &replay)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        let (score, teams) = replay.score(&trace, flags.window.clone());
+        let (score, teams) = replay.score(trace, flags.window.clone());
         outcomes.push(Outcome { policy: name, score, teams });
     }
-    match (flags.json, &outcomes[..]) {
-        (true, [only]) => print_json(only),
-        (true, [own, shared]) => print_json(&serde_json::json!({"static": own, "shared": shared})),
-        _ => print(&compare(&outcomes)),
+    let target = flags.target_wait_minutes;
+    let smallest =
+        target.map(|minutes| smallest_fleet(loaded.trace, options(Policy::Shared), minutes));
+    if !flags.json {
+        let answer = target.zip(smallest).map(|(minutes, score)| sizing(minutes, score));
+        return print(&(compare(&outcomes) + &answer.unwrap_or_default()));
     }
+    let mut json = match flags.policy {
+        Some(_) => json!(outcomes.first()),
+        None => outcomes.iter().map(|own| (own.policy.label(), json!(own))).collect(),
+    };
+    smallest.into_iter().for_each(|score| json["smallest_fleet"] = json!(score));
+    print_json(&json)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= MOST_FILE_BYTES,
-        "{} is over 1 GiB; cut it shorter",
-        path.display()
-    );
-    Ok(bytes)
+fn explain(halt: Halt, Loaded { trace, origins }: &Loaded) -> anyhow::Error {
+    let Halt::Unfit(at) = halt else { return anyhow!("the replay was stopped") };
+    let (job, row) = (trace.jobs[at], origins[at].0);
+    let team = &trace.teams[job.team];
+    anyhow!(
+        "row {row}, column gpus: {} can never run on the {} GPUs that {} has alone",
+        job.gpus,
+        team.gpus,
+        team.name
+    )
 }
 
-fn write_runs(path: &Path, trace: &Trace, replay: &Replay) -> Result<()> {
+fn smallest_fleet(
+    Trace { hosts, gpus_per_host, teams, jobs }: Trace,
+    options: Options,
+    minutes: u32,
+) -> Option<Score> {
+    let study = Study { fleet: Fleet { hosts, gpus_per_host }, teams, jobs, options };
+    let bar = progress::bar("smallest fleet", 100);
+    let found = study.smallest_fleet(100, minutes.into(), |share| {
+        bar.set_position((100.0 * share) as u64);
+        ControlFlow::Continue(())
+    });
+    Some(found.continue_value()??.1.score)
+}
+
+fn sizing(minutes: u32, smallest: Option<Score>) -> String {
+    let Some(Score { gpus, mean_wait_minutes, .. }) = smallest else {
+        return format!("\n\nNo fleet keeps the mean wait to {minutes} minutes.");
+    };
+    let wait = mean_wait_minutes.unwrap_or_default();
+    format!(
+        "\n\nThe smallest shared fleet that keeps the mean wait to {minutes} minutes has {gpus} GPUs, and waits {wait:.1}."
+    )
+}
+
+fn write_runs(path: &Path, loaded: &Loaded, replay: &Replay) -> Result<()> {
     let mut file = csv::Writer::from_path(path)?;
     file.write_record(["job_id", "host", "gpus", "start_s", "end_s", "reserved_from_s"])?;
     let seconds = |time: Millis| (time as f64 / 1e3).to_string();
     for attempt in &replay.attempts {
-        let id = crate::download::as_text(&trace.jobs[attempt.job].id);
+        let id = crate::download::as_text(&loaded.origins[attempt.job].1);
         let reserved_from = attempt.reserved_from.map(seconds).unwrap_or_default();
         for (host, gpus) in &attempt.parts {
             let (start, end) = (seconds(attempt.start), seconds(attempt.end));
@@ -193,32 +226,6 @@ impl PolicyName {
         match self {
             Self::Static => "static",
             Self::Shared => "shared",
-        }
-    }
-}
-
-/// Drawn only on a terminal, and wiped at the end.
-struct Bar {
-    label: &'static str,
-    jobs: usize,
-    percent: Option<usize>,
-}
-
-impl Bar {
-    fn show(&mut self, ended: usize) {
-        let percent = 100 * ended / self.jobs;
-        if self.percent.replace(percent) != Some(percent) && stderr().is_terminal() {
-            let (label, done) = (self.label, "#".repeat(percent * BAR_WIDTH / 100));
-            write!(stderr(), "\r{label} [{done:BAR_WIDTH$}] {percent:3}% of {} jobs", self.jobs)
-                .ok();
-        }
-    }
-}
-
-impl Drop for Bar {
-    fn drop(&mut self) {
-        if stderr().is_terminal() {
-            write!(stderr(), "\r\x1b[K").ok();
         }
     }
 }

@@ -52,6 +52,9 @@ pub enum Lock {
     Rules = 4,
     Policies = 5,
     Backup = 6,
+    /// Changes to prices, the currency and closed months, each of which checks the others.
+    Costs = 7,
+    WhatIfs = 8,
 }
 
 impl Lock {

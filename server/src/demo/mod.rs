@@ -13,10 +13,15 @@ use tracing::{info, warn};
 pub use self::site::{STORIES, Story};
 use crate::accounts::OrganisationId;
 use crate::allocations::{Scheduler, bookings};
+use crate::clock::from_unix;
+use crate::cost::budgets::{self, BudgetTerms};
 use crate::cost::carbon::{self, Factor};
+use crate::cost::commitments::{self, NewCommitment};
 use crate::cost::prices::{self, NewPrice};
+use crate::cost::settings::{self, CostSettingsChange};
 use crate::error::Result;
 use crate::ingest;
+use crate::money::Cents;
 use crate::ownership::{self, NewRule, RuleKey};
 use crate::telemetry::{DAY, HOUR, Level, Store, Window, rebuild};
 
@@ -31,7 +36,7 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
     if prices::list(&store.pool, organisation).await?.is_empty() {
         for (cluster, per_gpu_hour) in [("east", 4.2), (sharing::CLUSTER, 3.4), ("west", 2.6)] {
             let tags = Tags::from([("cluster".into(), cluster.into())]);
-            let price = NewPrice { tags, per_gpu_hour, ..NewPrice::default() };
+            let price = NewPrice { tags, per_gpu_hour: Some(per_gpu_hour), ..NewPrice::default() };
             prices::create(&store.pool, organisation, price, now).await?;
         }
         for team in ["vision", "speech", "recsys"] {
@@ -43,6 +48,7 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
             )
             .await?;
         }
+        commit_and_budget(store, organisation).await?;
         let lab = Factor {
             id: None,
             provider: None,
@@ -63,6 +69,35 @@ pub async fn prepare(store: &Store, organisation: OrganisationId) -> Result<Wind
     feed(store, organisation, recent, LIVE_SECONDS).await?;
     rebuild::catch_up(store).await?;
     Ok(recent)
+}
+
+/// More H100s are committed than east has, and llm's budget is less than its week costs.
+async fn commit_and_budget(store: &Store, organisation: OrganisationId) -> Result<()> {
+    let from = Level::Hour.ceil(store.clock.unix() - HISTORY);
+    let commitment = NewCommitment {
+        name: Some("East capacity block".into()),
+        model: None,
+        tags: Tags::from([("cluster".into(), "east".into())]),
+        gpus: 240,
+        per_gpu_hour: 3.9,
+        currency: None,
+        from: from_unix(from),
+        to: from_unix((from / DAY + 180) * DAY),
+    };
+    commitments::create(&store.pool, organisation, commitment).await?;
+    for (team, monthly, borrow_limit_when_spent) in
+        [("llm", 100_000.0, None), ("vision", 400_000.0, Some(8))]
+    {
+        let terms = BudgetTerms {
+            monthly: Cents::nearest(monthly),
+            borrow_limit_when_spent,
+            currency: None,
+        };
+        budgets::set(&store.pool, organisation, team.into(), terms).await?;
+    }
+    let discount =
+        CostSettingsChange { borrow_discount_percent: Some(25.0), ..CostSettingsChange::default() };
+    settings::change(&store.pool, organisation, discount).await.map(drop)
 }
 
 /// Carries on live from `loaded`, and fills in the week before it, newest first.

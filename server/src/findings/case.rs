@@ -37,7 +37,7 @@ pub struct Member {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = FindingSubject)]
 pub struct Subject {
-    /// `workload`, `workloads`, `host`, `hosts`, `team` or `pool`.
+    /// `workload`, `workloads`, `host`, `hosts`, `team`, `pool` or `budget`.
     pub kind: String,
     pub name: String,
     /// Its number, for `/workloads/{number}`.

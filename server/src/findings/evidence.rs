@@ -6,6 +6,7 @@ use crate::accounts::Audience;
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::fleet::{self, Filter, Fleet, Grouping, Question, Series};
+use crate::ownership::TEAM;
 use crate::telemetry::{DAY, HOUR, Store, Window};
 
 const MOST_LINES: usize = 8;
@@ -30,11 +31,12 @@ pub async fn graphs(
     let (mut filter, measures) = (Filter::default(), rules::find(&finding.rule)?.graph);
     match &*own.subject.kind {
         "workload" | "workloads" => filter = filter.of_workloads(own.workloads.iter().copied()),
+        "budget" => filter.allow(TEAM, own.owner.team.as_deref())?,
         "host" => filter.hosts.clone_from(&own.host_ids),
         _ => filter.devices.clone_from(&own.devices),
     }
     let fleet = Fleet::open(store, audience).await?;
-    if matches!(&*own.subject.kind, "pool" | "team") {
+    if matches!(&*own.subject.kind, "pool" | "team" | "budget") {
         return fleet.trend(window, &filter, measures).await;
     }
     let answer = fleet.answer(window, Question::new(&filter, Grouping::Device, measures)).await?;

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::case::{Subject, Words};
 use super::rule::{Kind, Severity};
 use crate::accounts::Access;
+use crate::money::Currency;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
@@ -21,6 +22,7 @@ pub struct Finding {
     pub description: Description,
     /// At 730 hours. Null where it saves nothing that can be priced, or another finding has the saving.
     pub monthly_saving: Option<f64>,
+    pub currency: Currency,
     /// Those that all of its GPUs have. Mutes and routes match these.
     #[schema(value_type = BTreeMap<String, String>)]
     pub tags: Tags,

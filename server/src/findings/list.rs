@@ -14,9 +14,11 @@ use super::finding::{Description, Finding, FindingChange, Resolution, Standing};
 use super::rule::{Kind, Rule, Severity};
 use super::rules;
 use crate::accounts::{Access, Audience, OrganisationId, audit};
+use crate::cost::settings;
 use crate::database::BEGIN_SNAPSHOT;
 use crate::error::{Error, Result, require};
 use crate::fleet::Filter;
+use crate::money::Currency;
 use crate::telemetry::{DAY, Store};
 
 const LONGEST_SNOOZE: i64 = 90 * DAY;
@@ -62,6 +64,8 @@ pub struct Totals {
     /// Of those that are not resolved. Null if none has one.
     pub monthly_saving: Option<f64>,
     pub saving_estimated: bool,
+    #[sqlx(skip)]
+    pub currency: Currency,
 }
 
 /// The open findings that touch one thing.
@@ -81,6 +85,8 @@ struct Row {
     state: Standing,
     description: Json<Description>,
     monthly_saving: Option<f64>,
+    #[sqlx(try_from = "String")]
+    currency: Currency,
     tags: Json<Tags>,
     first_seen: DateTime<Utc>,
     last_seen: DateTime<Utc>,
@@ -94,7 +100,8 @@ struct Row {
 }
 
 const ROW: &str = "id, rule, state, description, monthly_saving, tags, first_seen, last_seen, \
-    opened_at, acknowledged_at, snoozed_until, mute_reason, resolved_at, resolution, revision";
+    opened_at, acknowledged_at, snoozed_until, mute_reason, resolved_at, resolution, revision, \
+    (SELECT currency FROM organisations WHERE organisations.id = organisation_id)";
 
 impl Reach<'_> {
     /// No tag has an empty key, so the other kinds cannot be taken for tags.
@@ -216,6 +223,7 @@ async fn fetch(db: impl PgExecutor<'_>, mut sql: QueryBuilder<Postgres>) -> Resu
             state: row.state,
             description: row.description.0,
             monthly_saving: row.monthly_saving,
+            currency: row.currency,
             tags: row.tags.0,
             first_seen: row.first_seen,
             last_seen: row.last_seen,
@@ -251,6 +259,7 @@ pub async fn page(
     let mut findings = fetch(&mut *db, rows).await?;
     let mut totals = query.select(TOTALS, organisation, now);
     let mut totals: Totals = totals.build_query_as().fetch_one(&mut *db).await?;
+    totals.currency = settings::get(&mut *db, organisation).await?.currency;
     db.commit().await?;
     if !sees_costs {
         findings.iter_mut().for_each(Finding::hide_saving);

@@ -1,4 +1,4 @@
-//! The hosts that are not gone and their GPUs, as they are now.
+//! The hosts that are not gone and their GPUs, and the budgets, as they are now.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use gpuherd_scheduler::PoolName;
 use super::models::{self, Model};
 use crate::accounts::OrganisationId;
 use crate::allocations::Pressure;
-use crate::cost::{PriceBook, Rate, prices};
+use crate::cost::budgets::{self, Budget};
+use crate::cost::{PriceBook, Rate};
 use crate::error::Result;
 use crate::telemetry::Store;
 use crate::telemetry::hosts::{self, HostStatus, Life, Presence, Trace, Which};
@@ -33,6 +34,7 @@ pub struct Roster {
     pub hosts: Vec<Host>,
     /// Each host's are together.
     pub gpus: Vec<Gpu>,
+    pub budgets: Vec<Budget>,
     places: HashMap<Arc<str>, usize>,
 }
 
@@ -118,8 +120,9 @@ impl Roster {
         organisation: OrganisationId,
         pools: &[Pressure],
     ) -> Result<Self> {
-        let prices = PriceBook::new(prices::list(&store.pool, organisation).await?);
-        let (mut roster, mut after) = (Self::default(), 0);
+        let prices = PriceBook::load(&store.pool, organisation.admins()).await?;
+        let budgets = budgets::list(&store.pool, organisation).await?;
+        let (mut roster, mut after) = (Self { budgets, ..Self::default() }, 0);
         while roster.hosts.len() < MOST_HOSTS {
             let page = hosts::list(store, organisation, Which::All, after, HOSTS_READ_TOGETHER);
             let mut page = page.await?;
@@ -132,7 +135,7 @@ impl Roster {
             let (memory, now) = (HashMap::from_iter(memory), store.clock.unix());
             for host in page {
                 let first = roster.gpus.len();
-                roster.add(host, |tags| prices.rate(tags, now));
+                roster.add(host, |tags| prices.worth(tags, now));
                 for gpu in &mut roster.gpus[first..] {
                     let bytes = memory.get(&*gpu.uuid).copied().flatten();
                     gpu.memory_bytes = bytes.filter(|&bytes| bytes > 0).map(|bytes| bytes as f32);

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use gpuherd_protocol::{Readings, Tags};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::money::Currency;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Funnel {
@@ -16,6 +18,8 @@ pub struct Funnel {
     #[serde(flatten)]
     pub figures: Figures,
     pub unreported: Unreported,
+    /// Those in force in the window whose GPUs the filter passes all of. Their unused part is in no other figure.
+    pub commitments: Vec<CommitmentUse>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -74,6 +78,17 @@ pub struct Figures {
     pub partial_metrics: Vec<&'static str>,
 }
 
+impl Figures {
+    /// Of a GPU-hour, over the hours that have a price.
+    pub fn mean_price(&self) -> Option<f64> {
+        let priced_hours = self.gpu_hours.total - self.cost.unpriced_gpu_hours;
+        self.cost
+            .total
+            .filter(|_| priced_hours > 0.0)
+            .map(|cost| (cost / priced_hours * 1e4).round() / 1e4)
+    }
+}
+
 fn shared_tags<S: serde::Serializer>(tags: &Arc<Tags>, serializer: S) -> Result<S::Ok, S::Error> {
     tags.as_ref().serialize(serializer)
 }
@@ -111,7 +126,7 @@ pub struct GpuHours {
 /// The cost of the hours that have a price. Amounts are null when there are hours and none has.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Cost {
-    pub currency: &'static str,
+    pub currency: Currency,
     pub total: Option<f64>,
     pub active: Option<f64>,
     pub idle: Option<f64>,
@@ -121,6 +136,8 @@ pub struct Cost {
     pub waste: Option<f64>,
     /// The part of `waste` on personal hosts, which the overview's headline leaves out.
     pub personal_waste: Option<f64>,
+    /// Hours at a commitment's price.
+    pub committed_gpu_hours: f64,
     /// Hours at a built-in price.
     pub estimated_gpu_hours: f64,
     /// Hours with no price, which the amounts leave out.
@@ -134,10 +151,26 @@ pub struct Unreported {
     pub gpu_hours: f64,
     /// Null when there are hours and none has a price.
     pub cost: Option<f64>,
+    /// Hours that `cost` leaves out, since they are in a commitment's unused part.
+    pub committed_gpu_hours: f64,
     /// Hours at a built-in price.
     pub estimated_gpu_hours: f64,
     /// Hours with no price, which `cost` leaves out.
     pub unpriced_gpu_hours: f64,
+}
+
+/// One commitment over a window.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CommitmentUse {
+    pub id: i64,
+    pub name: String,
+    pub gpus: u32,
+    pub ends_at: DateTime<Utc>,
+    /// Reported, in any state, and at its price.
+    pub covered_gpu_hours: f64,
+    /// Paid for, with no GPU reporting.
+    pub unused_gpu_hours: f64,
+    pub unused_cost: f64,
 }
 
 /// One figure, with how far it can be trusted.

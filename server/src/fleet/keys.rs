@@ -15,7 +15,7 @@ pub const QUICK_FILTERS: [(&str, &str); 8] = [
     ("env", "Environment"),
     ("team", "Team"),
 ];
-const OTHER_STANDARD_KEYS: [&str; 4] = ["user", "namespace", "account", "instance_type"];
+const OTHER_STANDARD_KEYS: [&str; 5] = ["user", "namespace", "account", "instance_type", "spot"];
 
 /// These may be asked about before anything has them.
 pub(super) fn is_standard_key(key: &str) -> bool {

@@ -22,6 +22,7 @@ pub struct Known {
     owner_slots: Slots,
     hosts: FxHashMap<i64, Arc<HostBrief>>,
     gpus: FxHashMap<Digest, u32>,
+    assigned_sets: HashMap<Arc<Tags>, i64>,
     /// By name, and by tag set to save looking the name up.
     models: (HashMap<Option<String>, u32>, FxHashMap<i64, u32>),
 }
@@ -61,6 +62,7 @@ impl Known {
             models: Default::default(),
             hosts: FxHashMap::default(),
             gpus: FxHashMap::default(),
+            assigned_sets: HashMap::default(),
         }
     }
 
@@ -101,12 +103,13 @@ impl Known {
         new_hosts.retain(|number| !self.hosts.contains_key(number));
         if !new_hosts.is_empty() {
             let briefs = hosts::briefs(store, organisation, &new_hosts).await?;
-            self.hosts.extend(briefs.into_iter().map(|host| (host.number, Arc::new(host))));
+            self.hosts.extend(briefs.into_iter().map(|host| (host.asked, Arc::new(host))));
         }
         self.devices.reserve(entries.len());
         for (id, entry) in entries {
             let slot = self.devices.len() as u32;
             let host = Arc::clone(self.hosts.get(&entry.host_id).context("a device has no host")?);
+            let entry = self.with_assigned_tags(entry, &host);
             let gpu = *self.gpus.entry(entry.gpu).or_insert(slot);
             let (by_name, by_tag_set) = &mut self.models;
             let by_name = || *by_name.entry(entry.tags.get("model").cloned()).or_insert(slot);
@@ -115,6 +118,22 @@ impl Known {
             self.devices.push(KnownDevice { entry, host, gpu, model });
         }
         Ok(())
+    }
+
+    /// Such tags make a set of their own, which gets a negative id.
+    fn with_assigned_tags(
+        &mut self,
+        entry: Arc<DeviceEntry>,
+        host: &HostBrief,
+    ) -> Arc<DeviceEntry> {
+        let Some(assigned) = &host.assigned_tags else { return entry };
+        let mut tags = assigned.clone();
+        tags.extend(Tags::clone(&entry.tags));
+        let next = -1 - self.assigned_sets.len() as i64;
+        let set = self.assigned_sets.entry(Arc::new(tags));
+        let tags = Arc::clone(set.key());
+        let tag_set_id = *set.or_insert(next);
+        Arc::new(DeviceEntry { uuid: entry.uuid.clone(), tag_set_id, tags, ..*entry })
     }
 
     pub fn device(&self, id: i64) -> Option<&KnownDevice> {

@@ -8,6 +8,7 @@ use gpuherd_protocol::{Aggregation, Scope};
 use super::figures::{Figures, Value};
 use super::totals::{ACTIVE, IDLE, Totals, UNALLOCATED, UNKNOWN};
 use crate::error::{Error, Result};
+use crate::money::Currency;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
@@ -79,16 +80,16 @@ derived! {
     IdleShare "idle_percent" "Idle share" "%" Level []
         "GPU-hours held and unused, over total GPU-hours."
         |t| Value::exact(100.0 * t.share(IDLE)?);
-    TotalCost "total_cost" "Total cost" "USD" Amount []
+    TotalCost "total_cost" "Total cost" "money" Amount []
         "GPU-hours times the price in force."
         |t| t.cost(&[ACTIVE, IDLE, UNKNOWN, UNALLOCATED]);
-    IdleCost "idle_cost" "Idle cost" "USD" Amount []
+    IdleCost "idle_cost" "Idle cost" "money" Amount []
         "The cost of GPUs that a workload held and did not use."
         |t| t.cost(&[IDLE]);
-    Waste "waste" "Waste" "USD" Amount []
+    Waste "waste" "Waste" "money" Amount []
         "Idle cost, plus the cost of GPUs that nobody held."
         |t| t.cost(&[IDLE, UNALLOCATED]);
-    HeadlineWaste "headline_waste" "Headline waste" "USD" Amount []
+    HeadlineWaste "headline_waste" "Headline waste" "money" Amount []
         "Idle cost, plus the cost of GPUs that nobody held, on all but personal hosts."
         Totals::headline_waste;
     CoreUtilization "core_utilization_percent" "Core utilization" "%" Level [SmActivity]
@@ -177,7 +178,12 @@ impl Measure {
     }
 
     pub fn is_money(self) -> bool {
-        self.unit() == crate::cost::CURRENCY
+        self.unit() == "money"
+    }
+
+    /// For an amount of money, the currency's code.
+    pub fn unit_in(self, currency: Currency) -> &'static str {
+        if self.is_money() { currency.code() } else { self.unit() }
     }
 
     pub fn is_of_holders(self) -> bool {

@@ -1,9 +1,12 @@
 //! Runs questions: reads the window's rollups once, for however many are asked.
 
+use std::sync::Arc;
+
 use futures_util::TryStreamExt;
 use tokio::sync::{Mutex, MutexGuard, SemaphorePermit};
 
 use super::answer::Answer;
+use super::coverage::Coverage;
 use super::filter::Filter;
 use super::keys::{is_standard_key, tag_keys};
 use super::known::{Cells, Known};
@@ -12,8 +15,8 @@ use super::query::{Grouping, Question};
 use super::sieve::{Books, Sieve, needs_owners};
 use super::tally::Tally;
 use crate::accounts::{Audience, OrganisationId};
+use crate::cost::PriceBook;
 use crate::cost::carbon::{self, CarbonBook};
-use crate::cost::{PriceBook, prices};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::ownership;
@@ -32,23 +35,22 @@ pub struct Fleet<'a> {
     pub(super) books: Books,
     /// Learnt by the first scan, and kept for those after it.
     pub(super) known: Mutex<Known>,
+    pub(super) last_coverage: Mutex<Option<(Window, Arc<Coverage>)>>,
     _slot: SemaphorePermit<'static>,
 }
 
 impl<'a> Fleet<'a> {
     /// Waits for its turn. A request must not open two.
     pub async fn open(store: &'a Store, audience: Audience) -> Result<Self> {
-        let Audience { organisation, sees_costs } = audience;
+        let organisation = audience.organisation;
         let slot = QUERIES.enter().await?;
         let books = Books::new(
-            match sees_costs {
-                true => PriceBook::new(prices::list(&store.pool, organisation).await?),
-                false => PriceBook::blank(),
-            },
+            PriceBook::load(&store.pool, audience).await?,
             ownership::book(&store.pool, organisation).await?,
             CarbonBook::new(carbon::list(&store.pool, organisation).await?),
         );
-        Ok(Self { store, organisation, books, known: Mutex::new(Known::new()), _slot: slot })
+        let (known, last_coverage) = (Mutex::new(Known::new()), Mutex::default());
+        Ok(Self { store, organisation, books, known, last_coverage, _slot: slot })
     }
 
     pub async fn answer(&self, window: Window, question: Question) -> Result<Answer> {
@@ -57,10 +59,12 @@ impl<'a> Fleet<'a> {
 
     /// In order, and all from one snapshot, so that they add up.
     pub async fn answers(&self, window: Window, questions: Vec<Question>) -> Result<Vec<Answer>> {
-        let plan = self.plan(window, &questions).await?;
+        let mut plan = self.plan(window, &questions).await?;
+        let coverage = self.coverage(window).await?;
+        plan.cuts.extend(&coverage.changes);
         let mut tallies = Vec::from_iter(questions.iter().map(|question| {
             let sieve = Sieve::new(&question.filter, &question.grouping, &self.books);
-            Tally::new(sieve, metrics_for(&question.measures), true)
+            Tally::new(sieve, &coverage, metrics_for(&question.measures), true)
         }));
         let add = |known: &Known, cells: &Cells| {
             tallies.iter_mut().try_for_each(|tally| tally.add(known, cells))
@@ -96,7 +100,7 @@ impl<'a> Fleet<'a> {
             wanted.owners |= needs_owners(filter, grouping);
             wanted.workloads |= filter.workloads.is_some() || *grouping == Grouping::Workload;
             if let Some(so_far) = blocks {
-                blocks = self.blocks(filter).await?.map(|more| [so_far, more].concat());
+                blocks = self.blocks(filter, window).await?.map(|more| [so_far, more].concat());
             }
         }
         wanted.metrics = metrics_for(questions.iter().flat_map(|question| &question.measures));
@@ -124,10 +128,11 @@ impl<'a> Fleet<'a> {
     }
 
     /// `None` is all of them.
-    async fn blocks(&self, filter: &Filter) -> Result<Option<Vec<i32>>> {
+    async fn blocks(&self, filter: &Filter, window: Window) -> Result<Option<Vec<i32>>> {
         let Self { store, organisation, .. } = *self;
         if !filter.hosts.is_empty() || !filter.devices.is_empty() {
-            let places = hosts::places(store, organisation, &filter.hosts, &filter.devices).await?;
+            let places =
+                hosts::places(store, organisation, &filter.hosts, &filter.devices, window).await?;
             return Ok(Some(places.iter().map(|place| place.block).collect()));
         }
         let few = filter.workloads.as_ref().filter(|only| only.len() <= WORKLOADS_WORTH_LOCATING);
@@ -138,7 +143,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// A misspelt key would otherwise look like an idle fleet, or like one large untagged group.
-    async fn check_keys(&self, filter: &Filter, grouping: &Grouping) -> Result<()> {
+    pub(super) async fn check_keys(&self, filter: &Filter, grouping: &Grouping) -> Result<()> {
         let mut keys = Vec::from_iter(filter.keys().map(|key| ("tag", key)));
         if let Grouping::Tag(key) = grouping {
             keys.push(("group", key));

@@ -1,5 +1,7 @@
 //! Graphs. Each point is a tally of its own, so anything that can be a column can be a line.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -15,6 +17,7 @@ use super::sieve::{GroupKey, Sieve};
 use super::tally::Tally;
 use crate::clock::from_unix;
 use crate::error::Result;
+use crate::money::Currency;
 use crate::telemetry::{DAY, HOUR, HostPlace, Level, Window, hosts, log, workloads};
 
 /// The step for windows up to a length, and the coarsest rows that fit in it.
@@ -151,8 +154,14 @@ impl Fleet<'_> {
             && !plan.wanted.workloads
             && !filter.depends_on_devices()
             && *grouping != Grouping::Device;
-        let tally = Tally::new(sieve, plan.wanted.metrics.clone(), count_gpus);
-        let graphs = measures.iter().map(|&measure| Graph::new(measure, lines.clone())).collect();
+        let coverage = match measures.iter().any(|measure| measure.is_money()) {
+            true => self.coverage(window).await?,
+            false => Arc::default(),
+        };
+        plan.cuts.extend(&coverage.changes);
+        let tally = Tally::new(sieve, &coverage, plan.wanted.metrics.clone(), count_gpus);
+        let graph = |&measure| Graph::new(measure, self.books.prices.currency, lines.clone());
+        let graphs = measures.iter().map(graph).collect();
         let (from, to) = (from_unix(window.from), from_unix(window.to));
         let series = Series { from, to, step_seconds: None, times: Vec::new(), graphs };
         let mut plot = Plot { tally, measures, series, drawn_to: window.from };
@@ -212,7 +221,8 @@ impl Fleet<'_> {
         if !one_thing || !short || window.from < self.store.oldest_accepted() {
             return Ok(None);
         }
-        let places = hosts::places(self.store, self.organisation, &filter.hosts, &filter.devices);
+        let places =
+            hosts::places(self.store, self.organisation, &filter.hosts, &filter.devices, window);
         Ok(<[HostPlace; 1]>::try_from(places.await?).ok().map(|[only]| only))
     }
 }
@@ -274,8 +284,8 @@ fn trim(number: f64) -> f64 {
 }
 
 impl Graph {
-    fn new(measure: Measure, lines: Vec<Line>) -> Self {
-        let (metric, label, unit) = (measure.name(), measure.label(), measure.unit());
+    fn new(measure: Measure, currency: Currency, lines: Vec<Line>) -> Self {
+        let (metric, label, unit) = (measure.name(), measure.label(), measure.unit_in(currency));
         Self { metric, label, unit, per_hour: measure.is_amount(), lines }
     }
 }

@@ -12,6 +12,7 @@ use super::totals::Terms;
 use crate::cost::PriceBook;
 use crate::cost::carbon::CarbonBook;
 use crate::error::{Error, Result};
+use crate::money::Currency;
 use crate::ownership::{RuleBook, RuleKey, TEAM};
 
 /// Bounds a query's memory. Each device of the largest supported fleet can still be a row.
@@ -120,6 +121,16 @@ impl<'a> Sieve<'a> {
         Ok(())
     }
 
+    /// Of a device that the last sifting kept.
+    #[inline]
+    pub fn terms(&self, device: u32) -> &Terms {
+        &self.classes[self.devices[device as usize].class as usize]
+    }
+
+    pub fn currency(&self) -> Currency {
+        self.books.prices.currency
+    }
+
     /// Whether the devices' terms will change at this bucket.
     pub fn expires_at(&self, bucket: i64) -> bool {
         bucket >= self.period.1
@@ -220,7 +231,15 @@ impl<'a> Sieve<'a> {
             class: 0,
         };
         let (rate, micrograms_per_kwh) = (prices.rate(own, time), carbon.micrograms_per_kwh(own));
-        Ok((view, Terms { rate, micrograms_per_kwh, ..Terms::default() }))
+        Ok((
+            view,
+            Terms {
+                rate,
+                commitment: prices.commitment(own, time),
+                micrograms_per_kwh,
+                ..Terms::default()
+            },
+        ))
     }
 
     /// A host's own `team` tag beats a rule about its holder. A rule about the host's `user`, say,

@@ -4,6 +4,7 @@
 use gpuherd_protocol::{Aggregation, Metric};
 use rustc_hash::FxHashMap;
 
+use super::coverage::Coverage;
 use super::known::{Cells, Known};
 use super::sieve::{Kept, Sieve};
 use super::totals::{GpuMark, Measured, Totals};
@@ -18,6 +19,9 @@ const CELLS_BETWEEN_FOLDS: u64 =
 
 pub struct Tally<'a> {
     pub sieve: Sieve<'a>,
+    coverage: &'a Coverage,
+    /// The start and the end of a time in which commitments cover the same shares.
+    covered: (i64, i64),
     metrics: Vec<Metric>,
     kept: Vec<Kept>,
     leaves: Vec<Leaf>,
@@ -67,9 +71,16 @@ struct Run {
 const NO_RUN: Run = Run { group: u32::MAX, leaf: 0, mark: GpuMark::NONE };
 
 impl<'a> Tally<'a> {
-    pub fn new(sieve: Sieve<'a>, metrics: Vec<Metric>, count_gpus: bool) -> Self {
+    pub fn new(
+        sieve: Sieve<'a>,
+        coverage: &'a Coverage,
+        metrics: Vec<Metric>,
+        count_gpus: bool,
+    ) -> Self {
         Self {
             sieve,
+            coverage,
+            covered: (i64::MIN, i64::MIN),
             readings: vec![Vec::new(); metrics.len()],
             metrics,
             kept: Vec::new(),
@@ -87,8 +98,13 @@ impl<'a> Tally<'a> {
         if self.sieve.expires_at(cells.bucket) {
             self.fold();
             self.end_runs(known);
-        } else if self.unfolded_cells > CELLS_BETWEEN_FOLDS {
+        } else if self.unfolded_cells > CELLS_BETWEEN_FOLDS || cells.bucket >= self.covered.1 {
             self.fold();
+        }
+        if cells.bucket >= self.covered.1 {
+            let changes = &self.coverage.changes;
+            let next = changes.get(changes.partition_point(|&change| change <= cells.bucket));
+            self.covered = (cells.bucket, next.copied().unwrap_or(i64::MAX));
         }
         let mut kept = std::mem::take(&mut self.kept);
         self.sieve.sift(known, cells, &mut kept)?;
@@ -128,10 +144,10 @@ impl<'a> Tally<'a> {
         let mut groups = std::mem::take(&mut self.groups);
         let mut whole = Totals::new(&self.metrics);
         for group in groups.iter_mut().flatten() {
-            group.totals.seconds = seconds;
+            (group.totals.seconds, group.totals.currency) = (seconds, self.sieve.currency());
             whole.merge(&group.totals);
         }
-        whole.seconds = seconds;
+        (whole.seconds, whole.currency) = (seconds, self.sieve.currency());
         if self.marks.is_some() {
             self.end_runs(known);
         }
@@ -203,7 +219,8 @@ impl<'a> Tally<'a> {
                     estimated: estimated > 0,
                 }
             });
-            group.totals.add(&time, readings, terms);
+            let cover = self.coverage.cover(terms.commitment, self.covered.0);
+            group.totals.add(&time, readings, (terms, cover));
         }
     }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use gpuherd_protocol::{Aggregation, Metric, Readings};
 
+use super::coverage::Cover;
 use super::figures::{Cost, Devices, Figures, GpuHours, Value};
-use crate::cost::{CURRENCY, MICROS, Rate};
-use crate::telemetry::{HOUR, SM_STEPS, Time, WHOLE};
+use super::priced::{GPU_HOUR, Priced, gpu_hours};
+use crate::cost::{MICROS, Rate};
+use crate::money::Currency;
+use crate::telemetry::{SM_STEPS, Time, WHOLE};
 
-const GPU_HOUR: f64 = WHOLE as f64 * HOUR as f64;
 const JOULES_PER_KWH: f64 = 3.6e6;
 
 pub const ACTIVE: usize = 0;
@@ -25,6 +27,7 @@ pub struct Totals {
     personal_waste: u128,
     effective: u128,
     pub effective_estimated: bool,
+    committed: u64,
     estimated_price: u64,
     unpriced: u64,
     metrics: Vec<MetricTotal>,
@@ -35,6 +38,7 @@ pub struct Totals {
     pub memory_bytes: Capacity,
     /// How long the fleet reported for, which is what totals are averaged over.
     pub seconds: Option<i64>,
+    pub currency: Currency,
 }
 
 /// One metric over some time on like devices. A float, since a year's sum passes 64 bits.
@@ -74,11 +78,23 @@ pub struct Capacity {
 /// What a device's time is worth. Devices on the same terms form a class, and are added together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Terms {
+    /// For the time that no commitment covers.
     pub rate: Option<Rate>,
+    /// Its place in the price book.
+    pub commitment: Option<usize>,
     pub micrograms_per_kwh: Option<u64>,
     pub core_count: Option<i64>,
     pub memory_total_bytes: Option<i64>,
     pub personal: bool,
+}
+
+/// In kWh, with the weight that it is known for. Power stands in where energy was not counted.
+#[inline]
+pub fn energy(counted: Measured, power: Measured) -> (f64, u64) {
+    let uncounted = power.present.saturating_sub(counted.present);
+    let from_power = power.value * uncounted as f64 / power.present.max(1) as f64;
+    let joules = Metric::Energy.from_steps(counted.value) + Metric::Power.from_steps(from_power);
+    (joules / f64::from(WHOLE) / JOULES_PER_KWH, counted.present + uncounted)
 }
 
 /// How far down the funnel one GPU got, in a word, since a query can hold millions. The top is its
@@ -162,30 +178,33 @@ impl Totals {
     }
 
     /// The readings are in the order of the metrics that this was made with.
-    pub fn add(&mut self, time: &Time, readings: impl Iterator<Item = Measured>, terms: &Terms) {
-        self.add_time(time, terms);
+    pub fn add(
+        &mut self,
+        time: &Time,
+        readings: impl Iterator<Item = Measured>,
+        (terms, cover): (&Terms, Option<Cover>),
+    ) {
+        self.add_time(time, terms, cover);
         self.cores.merge(Capacity::of(terms.core_count, time.total));
         self.memory_bytes.merge(Capacity::of(terms.memory_total_bytes, time.total));
         self.add_readings(readings, time.total, terms);
     }
 
-    pub fn add_time(&mut self, time: &Time, terms: &Terms) {
-        let micros = u128::from(terms.rate.map_or(0, |rate| rate.micros_per_gpu_hour));
+    fn add_time(&mut self, time: &Time, terms: &Terms, cover: Option<Cover>) {
         let weights = [time.active(), time.idle, time.unknown, time.unallocated];
         for (state, weight) in weights.into_iter().enumerate() {
+            let priced = Priced::new(weight, terms.rate, cover);
             self.weights[state] += weight;
-            self.costs[state] += u128::from(weight) * micros;
-        }
-        if terms.personal {
-            self.personal_waste += u128::from(time.idle + time.unallocated) * micros;
+            self.costs[state] += priced.cost;
+            self.committed += priced.committed;
+            self.estimated_price += priced.estimated;
+            self.unpriced += priced.unpriced;
+            if terms.personal && [IDLE, UNALLOCATED].contains(&state) {
+                self.personal_waste += priced.cost;
+            }
         }
         self.effective += u128::from(time.effective);
         self.effective_estimated |= time.estimated > 0;
-        match terms.rate {
-            None => self.unpriced += time.total,
-            Some(rate) if rate.estimated => self.estimated_price += time.total,
-            Some(_) => {}
-        }
     }
 
     fn add_readings(
@@ -219,16 +238,12 @@ impl Totals {
     }
 
     fn add_energy(&mut self, counted: Measured, power: Measured, weight: u64, terms: &Terms) {
-        let uncounted = power.present.saturating_sub(counted.present);
-        let from_power = power.value * uncounted as f64 / power.present.max(1) as f64;
-        let joules =
-            Metric::Energy.from_steps(counted.value) + Metric::Power.from_steps(from_power);
-        let known_weight = counted.present + uncounted;
-        let kwh = (known_weight > 0).then_some(joules / f64::from(WHOLE) / JOULES_PER_KWH);
+        let (kwh, known_weight) = energy(counted, power);
+        let kwh = (known_weight > 0).then_some(kwh);
         let partial = known_weight < weight;
         self.energy_kwh.merge(Sum {
             known: kwh,
-            estimated: counted.estimated || uncounted > 0,
+            estimated: counted.estimated || known_weight > counted.present,
             partial,
         });
         let tonnes = kwh.zip(terms.micrograms_per_kwh).map(|(kwh, rate)| kwh * rate as f64 / 1e12);
@@ -248,6 +263,7 @@ impl Totals {
         self.personal_waste += other.personal_waste;
         self.effective += other.effective;
         self.effective_estimated |= other.effective_estimated;
+        self.committed += other.committed;
         self.estimated_price += other.estimated_price;
         self.unpriced += other.unpriced;
         for (own, more) in self.metrics.iter_mut().zip(&other.metrics) {
@@ -339,7 +355,7 @@ impl Totals {
 
     /// Hours, cost and device counts, with no measures.
     pub fn bare_figures(&self) -> Figures {
-        let hours = |weight: u64| weight as f64 / GPU_HOUR;
+        let hours = gpu_hours;
         let [active, idle, unknown, unallocated] = self.weights.map(hours);
         let cost = |states: &[usize]| self.cost(states).map(|value| value.number);
         Figures {
@@ -354,7 +370,7 @@ impl Totals {
                 unallocated,
             },
             cost: Cost {
-                currency: CURRENCY,
+                currency: self.currency,
                 total: cost(&[ACTIVE, IDLE, UNKNOWN, UNALLOCATED]),
                 active: cost(&[ACTIVE]),
                 idle: cost(&[IDLE]),
@@ -362,6 +378,7 @@ impl Totals {
                 unallocated: cost(&[UNALLOCATED]),
                 waste: cost(&[IDLE, UNALLOCATED]),
                 personal_waste: self.money(self.personal_waste).map(|value| value.number),
+                committed_gpu_hours: hours(self.committed),
                 estimated_gpu_hours: hours(self.estimated_price),
                 unpriced_gpu_hours: hours(self.unpriced),
             },

@@ -11,6 +11,7 @@ use super::figures::Figures;
 use super::filter::{self, Filter};
 use super::known::{Cells, Known};
 use super::measure::{Derived, Measure};
+use super::priced::Priced;
 use super::query::{Grouping, Question};
 use super::scan::Fleet;
 use super::sieve::{GroupKey, Sieve};
@@ -150,7 +151,9 @@ impl Fleet<'_> {
         filter: &Filter,
         query: &WorkloadQuery,
     ) -> Result<(Vec<i64>, usize)> {
-        let plan = self.plan(window, &[Question::new(filter, Grouping::Workload, &[])]).await?;
+        let mut plan = self.plan(window, &[Question::new(filter, Grouping::Workload, &[])]).await?;
+        let coverage = self.coverage(window).await?;
+        plan.cuts.extend(&coverage.changes);
         let (mut sieve, mut kept) = (Sieve::new(filter, &Grouping::Whole, &self.books), Vec::new());
         // Hosts report at different moments, which must not shuffle the workloads that are running.
         let current_from = self.store.clock.unix() - 3 * Level::Minute.seconds();
@@ -163,15 +166,18 @@ impl Fleet<'_> {
                     cells.rollup.workloads.id_at(kept.cell as usize),
                     cells.rollup.time.at(kept.cell as usize),
                 );
-                let rate = sieve.classes[sieve.devices[kept.device as usize].class as usize].rate;
-                let price = rate.map_or(0.0, |rate| rate.micros_per_gpu_hour as f64);
+                let terms = sieve.terms(kept.device);
+                let cost = |weight| {
+                    Priced::new(weight, terms.rate, coverage.cover(terms.commitment, cells.bucket))
+                        .cost as f64
+                };
                 let (total, idle) = (time.total as f64, time.idle as f64);
                 let [first, second] = scores.entry(number).or_default();
                 (*first, *second) = match query.order {
                     WorkloadOrder::Recent => (cells.bucket.min(current_from) as f64, 0.0),
                     WorkloadOrder::GpuHours => (*first + total, 0.0),
-                    WorkloadOrder::Cost => (*first + total * price, *second + total),
-                    WorkloadOrder::IdleCost => (*first + idle * price, *second + idle),
+                    WorkloadOrder::Cost => (*first + cost(time.total), *second + total),
+                    WorkloadOrder::IdleCost => (*first + cost(time.idle), *second + idle),
                     WorkloadOrder::IdleShare => (*first + idle, *second + total),
                 };
             }

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod expand;
+pub mod history;
 mod own_use;
 mod parts;
 mod validate;
@@ -31,8 +32,7 @@ pub async fn accept(
     mut batch: Batch,
 ) -> Result<Receipt> {
     validate::batch(&batch, store.clock.unix())?;
-    tags::make_filterable(&mut batch.host.tags);
-    batch.workloads.iter_mut().for_each(|workload| tags::make_filterable(&mut workload.tags));
+    make_tags_filterable(&mut batch);
     let sent = batch.samples.len();
     let oldest = store.oldest_accepted();
     batch.samples.retain(|sample| sample.time.timestamp() >= oldest);
@@ -54,13 +54,18 @@ pub async fn accept(
     let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
     let has_fault = xids::record(store, organisation, place, &batch.samples).await?;
     receipt.accepted_samples =
-        log::append(store, organisation, place, &batch.host, inventory, &entries).await?;
+        log::append(store, organisation, place, &batch.host, inventory, entries).await?;
     if has_fault {
         findings::hurry(store, organisation).await?;
     }
     receipt.duplicate_samples = in_time - receipt.accepted_samples;
     receipt.dropped_readings = dropped_readings;
     Ok(receipt)
+}
+
+fn make_tags_filterable(batch: &mut Batch) {
+    tags::make_filterable(&mut batch.host.tags);
+    batch.workloads.iter_mut().for_each(|workload| tags::make_filterable(&mut workload.tags));
 }
 
 /// A valid batch as the log would keep it, and how many readings were out of range.
@@ -70,6 +75,16 @@ pub async fn prepare(
     batch: &Batch,
 ) -> Result<(HostPlace, Vec<Entry>, usize)> {
     let place = store.dictionary.host_place(organisation, &batch.host.id).await?;
+    let (entries, dropped_readings) = entries(store, organisation, batch, place).await?;
+    Ok((place, entries, dropped_readings))
+}
+
+async fn entries(
+    store: &Store,
+    organisation: OrganisationId,
+    batch: &Batch,
+    place: HostPlace,
+) -> Result<(Vec<Entry>, usize)> {
     let ids = Ids {
         devices: device_ids(store, organisation, batch, place).await?,
         holders: holder_ids(store, organisation, batch, place).await?,
@@ -80,7 +95,7 @@ pub async fn prepare(
         interval_seconds: sample.interval_seconds,
         sample: divider.sample(sample),
     });
-    Ok((place, entries.collect(), divider.dropped_readings))
+    Ok((entries.collect(), divider.dropped_readings))
 }
 
 async fn device_ids<'a>(

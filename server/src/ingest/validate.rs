@@ -8,6 +8,7 @@ use gpuherd_protocol::{Batch, DeviceSample, Holder, Host, Sample, Xid, limits};
 
 use crate::clock::rfc3339;
 use crate::error::{Result, check_tags, check_text, require};
+use crate::telemetry::history::ID_PREFIX;
 
 pub fn batch(batch: &Batch, now: i64) -> Result<()> {
     host(&batch.host)?;
@@ -59,6 +60,10 @@ pub fn holders(sample: &Sample) -> impl Iterator<Item = &Holder> {
 
 fn host(host: &Host) -> Result<()> {
     check_text(format_args!("host.id"), &host.id)?;
+    require!(
+        !host.id.starts_with(ID_PREFIX),
+        "host.id: begins with {ID_PREFIX:?}, which marks imported hosts; choose another id"
+    );
     check_text(format_args!("host.name"), &host.name)?;
     check_tags(format_args!("host.tags"), &host.tags)?;
     for (field, version) in [("agent", &host.agent_version), ("driver", &host.driver_version)] {

@@ -58,6 +58,7 @@ async fn digests(
             idle_gpu_hours: figures.gpu_hours.idle,
             unallocated_gpu_hours: figures.gpu_hours.unallocated,
             waste: figures.cost.waste,
+            currency: figures.cost.currency,
             estimated: figures.cost.estimated_gpu_hours > 0.0,
             findings: findings.into_iter().map(trimmed).collect(),
             team,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::findings::Finding;
+use crate::money::Currency;
 use crate::policies::actions::Action;
 
 /// Keeps a message small. `gpu_count` still counts all.
@@ -43,6 +44,7 @@ pub struct Digest {
     pub unallocated_gpu_hours: f64,
     /// Of the idle and unallocated hours. Null if none of them has a price.
     pub waste: Option<f64>,
+    pub currency: Currency,
     pub estimated: bool,
     /// Its three largest that are open now.
     pub findings: Vec<Finding>,

@@ -3,6 +3,7 @@
 use super::notice::{Digest, Notice};
 use crate::findings::Finding;
 use crate::format;
+use crate::money::Currency;
 
 pub const SIMULATED: &str = "[Simulated]";
 const MOST_SUBJECT_LETTERS: usize = 150;
@@ -60,7 +61,9 @@ pub fn paragraph(notice: &Notice, site_url: &str) -> String {
 fn week(digest: &Digest) -> Vec<String> {
     let [all, idle, free] =
         [digest.gpu_hours, digest.idle_gpu_hours, digest.unallocated_gpu_hours].map(format::hours);
-    let cost = digest.waste.map(|waste| format!(", which cost {}", money(waste, digest.estimated)));
+    let cost = digest
+        .waste
+        .map(|waste| format!(", which cost {}", money(waste, digest.currency, digest.estimated)));
     let first = format!(
         "Of {all} GPU-hours, {idle} were held idle and {free} unallocated{}.",
         cost.unwrap_or_default()
@@ -75,12 +78,16 @@ fn week(digest: &Digest) -> Vec<String> {
 pub fn saving(finding: &Finding) -> Option<String> {
     Some(format!(
         "{} a month",
-        money(finding.monthly_saving?, finding.description.saving_estimated)
+        money(finding.monthly_saving?, finding.currency, finding.description.saving_estimated)
     ))
 }
 
-fn money(amount: f64, estimated: bool) -> String {
-    format!("{}{}", if estimated { "an estimated " } else { "" }, format::money(Some(amount)))
+fn money(amount: f64, currency: Currency, estimated: bool) -> String {
+    format!(
+        "{}{}",
+        if estimated { "an estimated " } else { "" },
+        format::money(Some(amount), currency)
+    )
 }
 
 pub fn link(finding: &Finding, site_url: &str) -> String {

@@ -10,6 +10,7 @@ use crate::clock::from_unix;
 use crate::error::Result;
 use crate::findings::{Record, Resolution, rules};
 use crate::fleet::{Filter, Fleet, Grouping, Question};
+use crate::money::Currency;
 use crate::telemetry::{DAY, Level, Store, Window};
 
 const SHOWN_SECONDS: i64 = 30 * DAY;
@@ -33,6 +34,8 @@ pub struct Recovery {
     pub gpu_hours: f64,
     /// Of those hours. Null when there are hours and none has a price.
     pub cost: Option<f64>,
+    #[sqlx(try_from = "String")]
+    pub currency: Currency,
     pub estimated: bool,
 }
 
@@ -105,7 +108,8 @@ pub async fn summary(store: &Store, audience: Audience) -> Result<Recovered> {
     let from = store.clock.unix() - SHOWN_SECONDS;
     let sum = |by_policy: bool| {
         let query = sqlx::query_as(
-            "SELECT count(*), coalesce(sum(gpu_hours), 0) AS gpu_hours, $4 AND coalesce(bool_or(estimated), false) AS estimated,
+            "SELECT (SELECT currency FROM organisations WHERE id = $1),
+                    count(*), coalesce(sum(gpu_hours), 0) AS gpu_hours, $4 AND coalesce(bool_or(estimated), false) AS estimated,
                     CASE WHEN NOT $4 THEN NULL WHEN sum(gpu_hours) > 0 THEN sum(cost) FILTER (WHERE gpu_hours > 0) ELSE 0 END AS cost
              FROM recoveries WHERE organisation_id = $1 AND until > $2 AND by_policy = $3",
         );

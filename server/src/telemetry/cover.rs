@@ -12,15 +12,17 @@ pub struct Span {
 }
 
 /// `unbuilt` buckets have only their finer rows so far. No bucket is coarser than `coarsest`, or
-/// straddles one of the `cuts`, which fall on whole hours. The window's edges must be on whole minutes.
+/// straddles one of the `cuts`, which fall on quarter-hours. The window's edges must be on whole minutes.
 pub fn cover(window: Window, coarsest: Level, unbuilt: &[(Level, i64)], cuts: &[i64]) -> Vec<Span> {
     let mut avoid = HashSet::new();
     for &(level, bucket) in unbuilt {
         let and_coarser = std::iter::successors(Some(level), |level| level.parent());
         avoid.extend(and_coarser.map(|level| (level, level.floor(bucket))));
     }
-    let inner_cuts = cuts.iter().filter(|&&cut| cut != Level::SixHours.floor(cut));
-    avoid.extend(inner_cuts.map(|&cut| (Level::SixHours, Level::SixHours.floor(cut))));
+    for level in [Level::Hour, Level::SixHours] {
+        let inner_cuts = cuts.iter().filter(|&&cut| cut != level.floor(cut));
+        avoid.extend(inner_cuts.map(|&cut| (level, level.floor(cut))));
+    }
 
     let mut spans: Vec<Span> = Vec::new();
     let mut from = window.from;
@@ -84,7 +86,11 @@ mod tests {
     }
 
     #[test]
-    fn no_bucket_straddles_a_price_change() {
+    fn no_bucket_straddles_a_price_change_or_a_midnight() {
+        assert_eq!(
+            ends(0, 6 * HOUR, &[], &[HOUR + 1_800]),
+            [(Hour, HOUR), (Quarter, 2 * HOUR), (Hour, 6 * HOUR)]
+        );
         assert_eq!(
             ends(0, 18 * HOUR, &[], &[6 * HOUR, 13 * HOUR]),
             [(SixHours, 12 * HOUR), (Hour, 18 * HOUR)]

@@ -13,13 +13,13 @@ use serde::Serialize;
 use sqlx::PgPool;
 use sqlx::types::Json;
 
-use super::{DAY, Level};
+use super::{DAY, Level, history};
 use crate::accounts::{OrganisationId, limits};
 use crate::clock::Clock;
 use crate::error::Result;
 
 /// A rebuild reads a whole block: larger blocks make late data dearer, and smaller ones queries.
-const HOSTS_PER_BLOCK: i64 = 256;
+pub(super) const HOSTS_PER_BLOCK: i64 = 256;
 /// For each cache. Room for 100,000 GPUs and their jobs; past it a cache starts afresh.
 const CACHED_ENTRIES: usize = 400_000;
 
@@ -104,7 +104,8 @@ impl Dictionary {
         limits::admit_host(&self.pool, organisation, key, now).await?;
         let place = sqlx::query_as(
             "INSERT INTO hosts (organisation_id, key, block, received_at)
-             SELECT $1, $2, count(*) / $3, $4 FROM hosts WHERE organisation_id = $1
+             SELECT $1, $2, count(*) / $3, $4 FROM hosts
+             WHERE organisation_id = $1 AND imported IS NULL
              ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
              RETURNING id, block",
         )
@@ -161,12 +162,13 @@ impl Dictionary {
                  jsonb_populate_record(NULL::devices, entry)
             ON CONFLICT (organisation_id, digest) DO UPDATE SET digest = excluded.digest
             RETURNING digest, id";
-        self.intern(
-            organisation,
-            UPSERT,
-            self.look_up(organisation, "devices", devices, |device| device)?,
-        )
-        .await
+        let lookup = self.look_up(organisation, "devices", devices, |device| device)?;
+        let new_uuids = BTreeSet::from_iter(lookup.new.values().map(|device| device.0.uuid));
+        let ids = self.intern(organisation, UPSERT, lookup).await?;
+        if !new_uuids.is_empty() {
+            history::join_hosts(&self.pool, organisation, new_uuids).await?;
+        }
+        Ok(ids)
     }
 
     /// The keys must be distinct. A workload keeps its id when its description changes.
@@ -186,10 +188,13 @@ impl Dictionary {
             ON CONFLICT (organisation_id, key, cluster) DO UPDATE
             SET digest = excluded.digest,
                 kind = coalesce(excluded.kind, workloads.kind),
-                name = coalesce(excluded.name, workloads.name),
+                -- An import, whose blocks are negative, knows less of a workload than any agent.
+                name = CASE WHEN 0 > ALL(excluded.blocks) THEN coalesce(workloads.name, excluded.name)
+                            ELSE coalesce(excluded.name, workloads.name) END,
                 tag_set_id = CASE
                     WHEN excluded.kind IS NOT NULL
-                     AND (excluded.last_time >= workloads.last_time OR workloads.kind IS NULL)
+                     AND (workloads.kind IS NULL OR 0 > ALL(workloads.blocks)
+                          OR excluded.last_time >= workloads.last_time AND 0 <= ALL(excluded.blocks))
                     THEN excluded.tag_set_id ELSE workloads.tag_set_id END,
                 blocks = CASE WHEN excluded.blocks <@ workloads.blocks THEN workloads.blocks
                               ELSE workloads.blocks || excluded.blocks END,

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, TryStreamExt};
-use gpuherd_protocol::Host;
+use gpuherd_protocol::{Host, Tags};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use utoipa::ToSchema;
@@ -85,10 +85,14 @@ pub struct Trace {
 /// What a query needs to know of a host.
 #[derive(Debug, sqlx::FromRow)]
 pub struct HostBrief {
+    /// The number that was asked for. An imported host answers as its agent's, if it has one.
+    pub asked: i64,
     pub number: i64,
     pub id: String,
     pub name: String,
     pub personal: bool,
+    #[sqlx(json(nullable))]
+    pub assigned_tags: Option<Tags>,
 }
 
 /// Fields that are left out stay as they are.
@@ -131,7 +135,10 @@ pub async fn list(
     limit: usize,
 ) -> Result<Vec<HostStatus>> {
     let query = sqlx::query_as(
-        "SELECT id AS number, description, presence, kind.life,
+        "SELECT id AS number, presence, kind.life,
+                coalesce((SELECT jsonb_set(description, '{tags}', tags || coalesce(description -> 'tags', '{}'))
+                          FROM assigned_tags WHERE organisation_id = $1 AND host = description ->> 'name'),
+                         description) AS description,
                 to_timestamp(last_sample_time) AS last_sample_at,
                 cardinality(device_ids) AS device_count,
                 coalesce(inventory -> 'gpus', '[]') AS devices,
@@ -146,6 +153,7 @@ pub async fn list(
                   WHEN $2 - last_sample_time >= greatest(3 * interval_seconds, $3) THEN 'silent'
                   ELSE 'present' END) AS state (presence)
          WHERE organisation_id = $1 AND id > $4 AND description IS NOT NULL
+           AND (same_as IS NULL OR $9::text IS NOT NULL)
            AND (NOT $5 OR presence = 'silent' AND kind.life = 'permanent'
                        OR presence = 'present' AND description ? 'problems')
            AND ($8::text IS NULL OR strpos(lower(description ->> 'name'), lower($8)) > 0)
@@ -227,7 +235,7 @@ pub async fn change(
     let query = sqlx::query(
         "UPDATE hosts SET changed_by = pg_current_xact_id()::text::bigint,
              life = coalesce($3, life), gone_after = CASE
-             WHEN $4 IS NULL THEN gone_after
+             WHEN $4 IS NULL OR imported IS NOT NULL THEN gone_after
              WHEN $4 THEN array_remove(gone_after, last_sample_time) || last_sample_time
              ELSE array_remove(gone_after, last_sample_time) END
          WHERE organisation_id = $1 AND key = $2 AND description IS NOT NULL",
@@ -248,26 +256,34 @@ pub async fn briefs(
     numbers: &[i64],
 ) -> Result<Vec<HostBrief>> {
     let query = sqlx::query_as(
-        "SELECT id AS number, key AS id, coalesce(description ->> 'name', key) AS name,
-                life IS NOT DISTINCT FROM 'personal' AS personal
-         FROM hosts WHERE organisation_id = $1 AND id = ANY($2)",
+        "SELECT asked, id AS number, key AS id, coalesce(description ->> 'name', key) AS name,
+                life IS NOT DISTINCT FROM 'personal' AS personal,
+                (SELECT tags FROM assigned_tags
+                 WHERE organisation_id = $1 AND host = description ->> 'name') AS assigned_tags
+         FROM (SELECT id AS asked, coalesce(same_as, id) AS id FROM hosts
+               WHERE organisation_id = $1 AND id = ANY($2)) AS shown JOIN hosts USING (id)",
     );
     Ok(query.bind(organisation).bind(numbers).fetch_all(&store.pool).await?)
 }
 
-/// The hosts with these ids, and those that have ever had one of these GPUs.
+/// The hosts with these ids, and those that have ever had one of these GPUs. An imported host counts
+/// only if it has samples in the window.
 pub async fn places(
     store: &Store,
     organisation: OrganisationId,
     ids: &[String],
     uuids: &[String],
+    window: Window,
 ) -> Result<Vec<HostPlace>> {
     let query = sqlx::query_as(
-        "SELECT id, block FROM hosts WHERE organisation_id = $1 AND key = ANY($2)
-         UNION SELECT hosts.id, block FROM devices JOIN hosts ON hosts.id = host_id
-         WHERE devices.organisation_id = $1 AND uuid = ANY($3)",
+        "WITH named AS (SELECT id FROM hosts WHERE organisation_id = $1 AND key = ANY($2))
+         SELECT id, block FROM hosts WHERE coalesce(imported && int8range($4, $5), true) AND id IN (
+             TABLE named
+             UNION SELECT id FROM hosts WHERE same_as IN (TABLE named)
+             UNION SELECT host_id FROM devices WHERE organisation_id = $1 AND uuid = ANY($3))",
     );
-    Ok(query.bind(organisation).bind(ids).bind(uuids).fetch_all(&store.pool).await?)
+    let query = query.bind(organisation).bind(ids).bind(uuids);
+    Ok(query.bind(window.from).bind(window.to).fetch_all(&store.pool).await?)
 }
 
 /// Whether any sample after `from` is longer than a minute.
@@ -289,7 +305,7 @@ pub async fn reported_part(
     window: Window,
 ) -> Result<Window> {
     let query = sqlx::query_as(
-        "SELECT greatest(min(lower(reported)), $2), least(max(last_sample_time), $3)
+        "SELECT greatest(min(lower(coalesce(imported, reported))), $2), least(max(last_sample_time), $3)
          FROM hosts WHERE organisation_id = $1",
     );
     let (from, to) =
@@ -298,14 +314,15 @@ pub async fn reported_part(
 }
 
 /// Every gap since a host's first GPU sample that was long enough to make it silent, cut to the
-/// window. A gone host accrues nothing, and a personal one may be off.
+/// window and less what an import has filled. A gone host accrues nothing, and a personal one may be off.
 pub async fn silences(
     store: &Store,
     organisation: OrganisationId,
     window: Window,
 ) -> Result<Vec<Silence>> {
     let rows: Vec<(i64, Vec<i64>, i64, i64)> = sqlx::query_as(
-        "SELECT id, device_ids, greatest(since, $2), least(until, $3)
+        "SELECT id, device_ids, lower(unknown), upper(unknown) FROM (
+         SELECT id, device_ids, int8multirange(int8range(greatest(since, $2), least(until, $3)))
          FROM hosts,
               unnest(int8multirange(int8range(lower(reported), NULL)) - reported) AS gap,
               LATERAL (SELECT lower(gap) - $5, least(upper(gap), $4, CASE
@@ -318,7 +335,9 @@ pub async fn silences(
                                          least($3 + $5, $4 + 1))
            AND NOT int8range(since, upper(gap)) @> ANY(gone_after)
            AND until - since >= greatest(3 * interval_seconds, $5)
-           AND since < $3 AND until > $2",
+           AND since < $3 AND until > $2) AS silent (id, device_ids, quiet),
+         unnest(quiet - (SELECT coalesce(range_agg(imported), '{}') FROM hosts
+                         WHERE same_as = silent.id)) AS unknown",
     )
     .bind(organisation)
     .bind(window.from)

@@ -82,7 +82,9 @@ pub async fn changed_since(
 ) -> Result<Vec<(i64, InventoriedHost)>> {
     type Row = (i64, String, String, Json<Tags>, Json<Inventory>);
     let query = sqlx::query_as(
-        "SELECT id, key, description ->> 'name', coalesce(description -> 'tags', '{}'), inventory
+        "SELECT id, key, description ->> 'name',
+                coalesce((SELECT tags FROM assigned_tags WHERE organisation_id = $1 AND host = description ->> 'name'), '{}')
+                    || coalesce(description -> 'tags', '{}'), inventory
          FROM hosts WHERE organisation_id = $1 AND changed_by >= $2 AND inventory IS NOT NULL",
     );
     let rows: Vec<Row> = query.bind(organisation).bind(horizon).fetch_all(db).await?;

@@ -48,6 +48,17 @@ pub struct Window {
 }
 
 impl Window {
+    /// It may have no length.
+    #[must_use]
+    pub fn intersection(self, other: Self) -> Self {
+        let from = self.from.max(other.from);
+        Self { from, to: self.to.min(other.to).max(from) }
+    }
+
+    pub fn seconds(self) -> i64 {
+        self.to - self.from
+    }
+
     /// Widened to the finest buckets that are still kept at each edge.
     #[must_use]
     pub fn snapped(self, minutes_kept_from: i64) -> Self {

@@ -1,6 +1,6 @@
 //! The `samples` table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use gpuherd_protocol::{Host, limits};
@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use super::coverage::{self, LIVE_SECONDS, Sources, Times};
 use super::inventory::Inventory;
 use super::{HostPlace, Rollup, RollupBuilder, SILENT_AFTER_SECONDS, Store, StoredSample, Window};
 use crate::accounts::OrganisationId;
@@ -15,6 +16,8 @@ use crate::error::Result;
 
 /// How far a sample can reach back, and so how far ahead its arrival can change another's length.
 const REACH_SECONDS: i64 = *limits::INTERVAL_SECONDS.end() as i64;
+/// A sample that began this recently can overlap no import, even if replicas' clocks differ by a minute.
+const FRESH_SECONDS: i64 = LIVE_SECONDS - 60;
 
 pub struct Entry {
     pub time: i64,
@@ -22,7 +25,35 @@ pub struct Entry {
     pub sample: StoredSample,
 }
 
-/// Commits the entries, which have distinct times, and returns how many were new.
+impl Entry {
+    pub(super) fn window(&self) -> Window {
+        Window { from: self.time - i64::from(self.interval_seconds), to: self.time }
+    }
+
+    pub(super) fn gpu_seconds(&self) -> i64 {
+        i64::from(self.interval_seconds) * self.sample.devices.len() as i64
+    }
+
+    /// Removes each device for which any of this time is known.
+    pub(super) fn leave_out(&mut self, known: &BTreeMap<i64, Times>) {
+        let window = self.window();
+        let is_known = |id| known.get(&id).is_some_and(|times| times.overlaps(window));
+        self.sample.devices.retain(|device| !is_known(device.device));
+    }
+
+    pub(super) fn window_of(entries: &[Self]) -> Option<Window> {
+        let join = |a: Window, b: Window| Window { from: a.from.min(b.from), to: a.to.max(b.to) };
+        entries.iter().map(Self::window).reduce(join)
+    }
+
+    pub(super) fn device_ids(entries: &[Self]) -> Vec<i64> {
+        let devices = entries.iter().flat_map(|entry| &entry.sample.devices);
+        Vec::from_iter(BTreeSet::from_iter(devices.map(|device| device.device)))
+    }
+}
+
+/// Commits an agent's entries, which have distinct times, and returns how many were new. A GPU is
+/// left out of those that an import has covered.
 ///
 /// One statement updates the host, logs the samples and marks their buckets. A late sample can
 /// shorten the one after it, so the marks run on to that one. Updating the host first makes its
@@ -36,7 +67,7 @@ pub async fn append(
     place: HostPlace,
     host: &Host,
     inventory: Option<Inventory>,
-    entries: &[Entry],
+    mut entries: Vec<Entry>,
 ) -> Result<usize> {
     let Some(newest) = entries.iter().max_by_key(|entry| entry.time) else { return Ok(0) };
     let has_gpus = |entry: &&Entry| !entry.sample.devices.is_empty();
@@ -45,8 +76,18 @@ pub async fn append(
         with_gpus.map(|entry| entry.sample.devices.iter().map(|device| device.device).collect());
     let parts = newest.sample.devices.iter().flat_map(|device| &device.parts);
     let workload_ids = BTreeSet::from_iter(parts.map(|part| part.workload).filter(|&id| id != 0));
+    let (newest_time, newest_seconds) = (newest.time, newest.interval_seconds);
+    let have_gpus = Vec::from_iter(entries.iter().map(|entry| has_gpus(&entry)));
+
+    let mut late = None;
+    let is_late = |window: &Window| window.from < store.clock.unix() - FRESH_SECONDS;
+    if let Some(window) = Entry::window_of(&entries).filter(is_late) {
+        let (db, ids) = (late.insert(store.pool.begin().await?), Entry::device_ids(&entries));
+        let imported = coverage::hold(db, organisation, &ids, window, Sources::Imports).await?;
+        entries.iter_mut().for_each(|entry| entry.leave_out(&imported));
+    }
     let payloads = entries.iter().map(|entry| entry.sample.pack());
-    let added: i64 = sqlx::query_scalar(
+    let query = sqlx::query_scalar::<_, i64>(
         "WITH entries AS (
              SELECT * FROM unnest($4::bigint[], $5::integer[], $6::bytea[], $7::boolean[])
                  AS entry (time, seconds, payload, has_gpus)
@@ -100,18 +141,19 @@ pub async fn append(
     .bind(Vec::from_iter(entries.iter().map(|entry| entry.time)))
     .bind(Vec::from_iter(entries.iter().map(|entry| entry.interval_seconds.cast_signed())))
     .bind(payloads.collect::<anyhow::Result<Vec<_>>>()?)
-    .bind(Vec::from_iter(entries.iter().map(|entry| has_gpus(&entry))))
-    .bind(newest.time)
+    .bind(have_gpus)
+    .bind(newest_time)
     .bind(Json(host))
-    .bind(newest.interval_seconds.cast_signed())
+    .bind(newest_seconds.cast_signed())
     .bind(device_ids)
     .bind(SILENT_AFTER_SECONDS)
     .bind(REACH_SECONDS)
     .bind(Vec::from_iter(workload_ids))
     .bind(inventory.map(Json))
-    .bind(store.clock.unix())
-    .fetch_one(&store.pool)
-    .await?;
+    .bind(store.clock.unix());
+    let Some(mut db) = late else { return Ok(query.fetch_one(&store.pool).await? as usize) };
+    let added = query.fetch_one(&mut *db).await?;
+    db.commit().await?;
     Ok(added as usize)
 }
 

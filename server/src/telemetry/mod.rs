@@ -1,7 +1,10 @@
 //! The telemetry store: a log of accepted samples, and rollups rebuilt from it.
 
+pub mod assigned;
 mod cover;
+pub mod coverage;
 mod dictionary;
+pub mod history;
 pub mod hosts;
 pub mod inventory;
 mod level;
@@ -53,8 +56,12 @@ impl Store {
     }
 
     /// Samples before this are past retention.
+    pub fn oldest_kept(&self) -> i64 {
+        self.clock.unix() - self.retention.sample_seconds() - retention::LEEWAY
+    }
+
+    /// From an agent. After the retention is raised, this is later than [`Self::oldest_kept`].
     pub fn oldest_accepted(&self) -> i64 {
-        let by_age = self.clock.unix() - self.retention.sample_seconds() - retention::LEEWAY;
-        by_age.max(self.log_dropped_before.load(Ordering::Relaxed) + HOUR)
+        self.oldest_kept().max(self.log_dropped_before.load(Ordering::Relaxed) + HOUR)
     }
 }

@@ -6,13 +6,14 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::cover::Span;
 use super::rollups::{self, Address, Rows};
 use super::{HOUR, Level, RollupBuilder, Store, Wanted, Window, log};
+use crate::accounts::OrganisationId;
 use crate::database::within;
 use crate::error::{Error, Result};
 
@@ -216,4 +217,16 @@ async fn mark_unbuilt(db: &mut PgConnection, at: Address) -> Result<()> {
     .execute(db)
     .await?;
     Ok(())
+}
+
+/// Whether some of the window's samples are in no rollup yet.
+pub async fn is_pending(
+    pool: &PgPool,
+    organisation: OrganisationId,
+    window: Window,
+) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM dirty WHERE organisation_id = $1 AND level = 900 AND bucket >= $2 AND bucket < $3)",
+    );
+    Ok(query.bind(organisation).bind(window.from).bind(window.to).fetch_one(pool).await?)
 }

@@ -151,6 +151,7 @@ async fn drop_partitions(store: &Store) -> Result<()> {
             if end <= series.kept_from.min(needed_from) {
                 if series.level.is_none() {
                     raise_log_floor(&mut db, &series.name(start), end).await?;
+                    super::history::seal(&mut db, start, end).await?;
                 }
                 let statement = format!("DROP TABLE {}", series.name(start));
                 sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *db).await?;
@@ -161,12 +162,12 @@ async fn drop_partitions(store: &Store) -> Result<()> {
     Ok(db.commit().await?)
 }
 
-/// Only for a partition with samples, so that a clock that jumps far ahead and back does not close
-/// the future.
+/// Only for a partition with agents' samples, so that a clock that jumps far ahead and back does not
+/// close the future.
 async fn raise_log_floor(db: &mut PgConnection, partition: &str, end: i64) -> Result<()> {
     let statement = format!(
         "UPDATE log_floor SET dropped_before = greatest(dropped_before, {end})
-         WHERE EXISTS (SELECT FROM {partition})"
+         WHERE EXISTS (SELECT FROM {partition} WHERE block >= 0)"
     );
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(db).await?;
     Ok(())

@@ -146,7 +146,7 @@ pub(super) fn read<'a>(
 pub struct Plan {
     pub window: Window,
     pub coarsest: Level,
-    /// Whole hours that no row may straddle.
+    /// Quarter-hours that no row may straddle.
     pub cuts: Vec<i64>,
     /// `None` is all of them.
     pub blocks: Option<Vec<i32>>,

@@ -30,6 +30,24 @@ pub async fn keys(store: &Store, organisation: OrganisationId) -> Result<Vec<Str
     Ok(query.bind(organisation).bind(MOST_KEYS).fetch_all(&store.pool).await?)
 }
 
+/// The keys that have had at most so many values. Those that people assigned come first, and then those
+/// with the most values, which tell the most apart.
+pub async fn coarse_keys(
+    store: &Store,
+    organisation: OrganisationId,
+    most_values: i64,
+) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(
+        "SELECT name FROM unnest($2) AS name, LATERAL (
+             SELECT count(*) FROM (SELECT FROM tags WHERE organisation_id = $1 AND key = name LIMIT $3 + 1) AS own
+         ) AS seen WHERE count <= $3
+         ORDER BY name IN (SELECT jsonb_object_keys(tags) FROM assigned_tags WHERE organisation_id = $1) DESC,
+                  name IN ('cluster', 'model') DESC, count DESC, name",
+    );
+    let all = keys(store, organisation).await?;
+    Ok(query.bind(organisation).bind(all).bind(most_values).fetch_all(&store.pool).await?)
+}
+
 /// With no value, whether any tag has the key.
 pub async fn exists(
     store: &Store,
@@ -61,6 +79,7 @@ pub async fn suggest(
     let query = sqlx::query_scalar(
         "(SELECT DISTINCT description ->> 'name' FROM hosts
           WHERE organisation_id = $1 AND strpos(lower(description ->> 'name'), lower($2)) > 0
+            AND same_as IS NULL
           ORDER BY 1 LIMIT $3)
          UNION ALL
          (SELECT key || ':' || value FROM tags

@@ -96,3 +96,30 @@ pub async fn search(
     let exact = if words.len() == 1 { find(EXACT).await? } else { Vec::new() };
     Ok(if exact.is_empty() { find(ANYWHERE).await? } else { exact })
 }
+
+/// A workload's first and last moments, in Unix seconds.
+#[derive(sqlx::FromRow)]
+pub struct Life {
+    pub number: i64,
+    pub first_time: i64,
+    pub last_time: i64,
+    /// Where it is one of gpuherd's own.
+    pub allocation: Option<i64>,
+}
+
+/// Lighter than [`entries`], for hundreds of thousands.
+pub async fn lives(
+    store: &Store,
+    organisation: OrganisationId,
+    numbers: &[i64],
+) -> Result<Vec<Life>> {
+    let query = sqlx::query_as(
+        "WITH seen AS (SELECT workload, max(last_sample_time) AS time
+                       FROM hosts, unnest(workload_ids) AS workload WHERE organisation_id = $1 GROUP BY workload)
+         SELECT id AS number, first_time, greatest(last_time, seen.time) AS last_time,
+                CASE WHEN kind = 'allocation' THEN substring(key FROM '^allocation-([0-9]{1,18})$')::bigint END AS allocation
+         FROM workloads LEFT JOIN seen ON workload = id
+         WHERE organisation_id = $1 AND id = ANY($2) ORDER BY id",
+    );
+    Ok(query.bind(organisation).bind(numbers).fetch_all(&store.pool).await?)
+}

@@ -21,8 +21,9 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &[u8]); 13] = [
+const FILES: [(&str, &str, &[u8]); 15] = [
     asset!("base.css", CSS),
+    asset!("costs.css", CSS),
     asset!("docs.css", CSS),
     asset!("figures.css", CSS),
     asset!("findings.css", CSS),
@@ -30,6 +31,7 @@ const FILES: [(&str, &str, &[u8]); 13] = [
     asset!("scheduler.css", CSS),
     asset!("app.js", SCRIPT),
     asset!("charts.js", SCRIPT),
+    asset!("import.js", SCRIPT),
     asset!("live.js", SCRIPT),
     asset!("logo.svg", "image/svg+xml"),
     asset!("htmx.js", SCRIPT, "vendor/htmx-4.0.1.min.js"),

@@ -5,6 +5,7 @@ use gpuherd_protocol::Scope;
 use super::format;
 use super::link::Link;
 use crate::fleet::{Derived, Figures, Measure, Value};
+use crate::money::Currency;
 
 pub struct Cell {
     pub text: String,
@@ -26,7 +27,7 @@ pub struct Tile {
 impl Cell {
     pub fn of(figures: &Figures, measure: impl Into<Measure>) -> Self {
         let measure = measure.into();
-        Self::new(measure, figures.value(measure))
+        Self::new(measure, figures.value(measure), figures.cost.currency)
     }
 
     /// An amount of money, or the GPU-hours behind it where there is none.
@@ -48,12 +49,12 @@ impl Cell {
             estimated: figures.cost.estimated_gpu_hours > 0.0 && number > 0.0,
             partial: figures.cost.unpriced_gpu_hours > 0.0 && gpu_hours > 0.0,
         });
-        Self::new(Derived::TotalCost.into(), value)
+        Self::new(Derived::TotalCost.into(), value, figures.cost.currency)
     }
 
-    pub fn new(measure: Measure, value: Option<Value>) -> Self {
+    pub fn new(measure: Measure, value: Option<Value>, currency: Currency) -> Self {
         let [absent, partial, estimate] = match measure.unit() {
-            "USD" => [
+            "money" => [
                 "There is no price for this model, or only admins see costs. Both are in Settings.",
                 "Leaves out hours that have no price.",
                 "At a built-in price, which is an estimate.",
@@ -89,7 +90,7 @@ impl Cell {
             _ => ("", None),
         };
         let bar = (measure.unit() == "%").then(|| value.number.min(100.0));
-        Self { text: format::quantity(measure.unit(), value.number), class, note, bar }
+        Self { text: format::quantity(measure.unit_in(currency), value.number), class, note, bar }
     }
 }
 
@@ -106,9 +107,8 @@ pub fn menu() -> [(&'static str, Vec<Measure>); 6] {
         _ if measure.is_of_holders() => "Workloads",
         (Measure::Metric(metric), _) if metric.spec().scope == Scope::Host => "Host",
         (Measure::Metric(metric), _) if metric.spec().scope == Scope::Engine => "Activity",
-        (Measure::Derived(Derived::Usage | Derived::IdleShare), _) | (_, "GPUs" | "h" | "USD") => {
-            "Fleet and cost"
-        }
+        (Measure::Derived(Derived::Usage | Derived::IdleShare), _)
+        | (_, "GPUs" | "h" | "money") => "Fleet and cost",
         (Measure::Derived(_), "%" | "cores") | (_, "B") => "Cores and memory",
         _ => "Power, links and health",
     };

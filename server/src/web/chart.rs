@@ -5,6 +5,7 @@ use serde_json::json;
 use super::format;
 use super::link::Link;
 use crate::fleet::{Graph, Line, Series};
+use crate::money::Currency;
 
 pub struct Chart {
     /// Keeps its place, and its hidden lines, through a refresh.
@@ -49,6 +50,7 @@ impl Chart {
         let json = json!({
             "from": series.from.timestamp(), "to": series.to.timestamp(),
             "times": times, "unit": graph.unit, "lines": graph.lines,
+            "sign": Currency::find(graph.unit).map(Currency::sign),
         });
         let step = series.step_seconds.map_or("single samples".into(), |seconds| {
             format!("{} steps", format::duration(seconds))

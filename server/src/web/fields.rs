@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use chrono::{Datelike, NaiveDate};
 use gpuherd_protocol::Tags;
 use serde::Deserialize;
 
@@ -42,7 +43,8 @@ impl Fields {
 
     pub fn tags(&self, name: &str) -> Result<Tags> {
         let pair = |text: String| {
-            let pair = text.split_once(':').map(|(key, value)| (key.to_owned(), value.to_owned()));
+            let pair = text.split_once(':').or_else(|| text.split_once('='));
+            let pair = pair.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
             pair.ok_or_else(|| {
                 Error::Invalid(format!("{name}: {text:?} is not key:value, as in team:vision"))
             })
@@ -54,6 +56,18 @@ impl Fields {
         self.get(name)
             .parse()
             .map_err(|_| Error::Invalid(format!("{name}: is not a whole number such as 2")))
+    }
+
+    pub fn optional_whole(&self, name: &str) -> Result<Option<u32>> {
+        self.optional(name).map(|_| self.whole(name)).transpose()
+    }
+
+    pub fn number(&self, name: &str) -> Result<f64> {
+        number(name, self.get(name))
+    }
+
+    pub fn optional_number(&self, name: &str) -> Result<Option<f64>> {
+        self.optional(name).map(|_| self.number(name)).transpose()
     }
 
     /// Of the row that a button is in.
@@ -93,6 +107,13 @@ pub fn length(seconds: impl std::borrow::Borrow<u32>) -> String {
     let (unit, each) =
         UNITS.into_iter().find(|&(_, each)| seconds.is_multiple_of(each)).unwrap_or(("s", 1));
     format!("{} {unit}", seconds / each)
+}
+
+/// From a date field that may be empty.
+pub fn optional_date(field: &str, text: &str) -> Result<Option<NaiveDate>> {
+    let read = || text.parse().ok().filter(|date: &NaiveDate| (1971..2200).contains(&date.year()));
+    let refusal = || Error::Invalid(format!("{field}: is not a date such as 2026-12-01"));
+    (!text.is_empty()).then(|| read().ok_or_else(refusal)).transpose()
 }
 
 pub fn number(field: &str, text: &str) -> Result<f64> {

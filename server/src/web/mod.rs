@@ -5,6 +5,7 @@ mod api_docs;
 mod assets;
 mod cell;
 mod chart;
+mod costs;
 mod demand;
 mod entry;
 mod fields;
@@ -51,6 +52,7 @@ pub fn router() -> Router<App> {
         .route("/workloads/{number}", get(workloads::show))
         .merge(recommendations::router())
         .merge(scheduler::router())
+        .merge(costs::router())
         .merge(settings::router())
         .merge(entry::router())
         .route("/api/docs", get(api_docs::show))

@@ -6,6 +6,7 @@
 ///    a `watcher`, who is a reader or the team's token; the `team` that owns the thing; an `admin`; an `agent`;
 ///    an `enroller`; the `maker` of the thing, from whom others cannot tell it from none; or the `operator`, who is
 ///    an admin of the first organisation.
+///    A `payer` is a reader who may see costs, and the `asker` whoever asked the what-if. Here both are admins.
 ///    Admins may do all that the others may.
 /// 2. The status that they get.
 /// 3. `+` if the audit log must then have a new entry, and else `-`.
@@ -20,6 +21,9 @@ anybody  200 - GET    /api/docs
 anybody  404 - *      /api/{*rest} v0
 reader   200 - GET    /metrics
 agent    200 - POST   /api/v1/ingest <batch>
+admin    200 - GET    /api/v1/history
+admin    200 - POST   /api/v1/history <batch>
+admin    200 - POST   /api/v1/history/coverage {"from":"2026-01-01T00:00:00Z","to":"2026-01-02T00:00:00Z","devices":["a"]}
 enroller 201 + POST   /api/v1/enrolments {"host_id":"<new>","host_name":"h"}
 admin    200 - GET    /api/v1/enrolments
 reader   200 - GET    /api/v1/fleet ?by=device&metrics=all
@@ -39,6 +43,29 @@ reader   200 - GET    /api/v1/installation
 admin    200 - GET    /api/v1/prices
 admin    201 + POST   /api/v1/prices {"model":"other","per_gpu_hour":1}
 admin    204 + DELETE /api/v1/prices/{id} <price>
+admin    200 - GET    /api/v1/commitments
+admin    201 + POST   /api/v1/commitments {"model":"<new>","gpus":1,"per_gpu_hour":1,"from":"2020-01-01T00:00:00Z","to":"2020-02-01T00:00:00Z"}
+admin    204 + DELETE /api/v1/commitments/{id} <commitment>
+payer    200 - GET    /api/v1/costs/statement ?by=rack
+payer    200 - GET    /api/v1/costs/gaps
+reader   200 - GET    /api/v1/costs/calculator
+reader   200 - GET    /api/v1/costs/settings
+admin    200 + PATCH  /api/v1/costs/settings {"borrow_discount_percent":5}
+reader   200 - GET    /api/v1/costs/closed-months
+admin    200 + PUT    /api/v1/costs/closed-months/{month} <open_month>
+admin    204 + DELETE /api/v1/costs/closed-months/{month} <closed_month>
+payer    200 - GET    /api/v1/budgets
+admin    200 + PUT    /api/v1/budgets/{team} vision {"monthly":500}
+admin    204 + DELETE /api/v1/budgets/{team} <budget>
+admin    200 + POST   /api/v1/imports/{kind} team-rules ?apply=true <rules_file>
+reader   200 - GET    /api/v1/traces
+admin    204 + DELETE /api/v1/traces/{id} <trace>
+reader   202 - POST   /api/v1/what-ifs <question>
+reader   200 - GET    /api/v1/what-ifs
+reader   200 - GET    /api/v1/what-ifs/{id} <what_if>
+asker    200 - DELETE /api/v1/what-ifs/{id} <what_if>
+admin    200 + POST   /api/v1/what-ifs/{id}/quotas <what_if> ?apply=true
+reader   200 - POST   /api/v1/mcp {"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"workloads"}}
 admin    200 - GET    /api/v1/carbon-factors
 admin    200 + PUT    /api/v1/carbon-factors {"pue":1.2,"grams_per_kwh":100}
 admin    204 + DELETE /api/v1/carbon-factors/{id} <factor>
@@ -162,7 +189,27 @@ admin    303 + POST   /scheduler/settings max_evictions=8
 reader   200 - GET    /scheduler/cordons
 admin    303 + POST   /scheduler/cordons host=id-gpu-01
 admin    303 + POST   /scheduler/cordons/lift id=<cordon>
+payer    200 - GET    /costs ?by=rack
+payer    200 - GET    /costs/export
+payer    200 - GET    /costs/report
+admin    303 + POST   /costs/close month=<open_month>
+admin    303 + POST   /costs/reopen month=<closed_month>
+payer    200 - GET    /costs/budgets
+admin    303 + POST   /costs/budgets team=speech&monthly=500
+admin    303 + POST   /costs/budgets/delete id=<budget>
+reader   200 - GET    /costs/what-if
+reader   303 - POST   /costs/what-if <question>
+reader   200 - GET    /costs/what-if/{id} <what_if>
+asker    303 - POST   /costs/what-if/cancel id=<what_if>
+admin    303 + POST   /costs/what-if/quotas id=<what_if>
 reader   303 - GET    /settings
+admin    200 - GET    /settings/costs
+admin    303 + POST   /settings/costs borrow_discount_percent=6
+admin    303 + POST   /settings/commitments model=<new>&gpus=1&per_gpu_hour=1&from=2020-01-01&to=2020-01-31
+admin    303 + POST   /settings/commitments/delete id=<commitment>
+admin    200 - GET    /settings/import
+admin    200 + POST   /settings/import ?kind=team-rules&apply=true <rules_file>
+admin    303 + POST   /settings/import/delete id=<trace>
 admin    200 - GET    /settings/prices
 admin    303 + POST   /settings/prices model=other&per_gpu_hour=1
 admin    303 + POST   /settings/prices/delete id=<price>

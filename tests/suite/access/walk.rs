@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::routes::ROUTES;
 use super::{TOKENS, another_organisation, member, token};
 use crate::findings::{held, host, last_step};
-use crate::fixtures::INGEST;
+use crate::fixtures::{INGEST, import, months_ago};
+use crate::what_if::replayed;
 
 /// Each organisation's names have its own word in them.
 const WORDS: [&str; 2] = ["aardvark", "bandicoot"];
@@ -20,18 +21,24 @@ const AMOUNTS: [&str; 6] = ["987.0", "$987", "11844", "11,844", "720510", "720,5
 
 /// All that a request could change in the first organisation.
 const STATE: &str = "SELECT md5(concat(
-    (SELECT (name, hides_costs, deleted_at) FROM organisations WHERE id = 1),
+    (SELECT (name, hides_costs, currency, cost_settings, deleted_at) FROM organisations WHERE id = 1),
     (SELECT (tunings, policies) FROM advisors WHERE organisation_id = 1),
     (SELECT settings FROM schedulers WHERE organisation_id = 1),
     ARRAY(SELECT (id, state = 'ended') FROM allocations WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT (id, life, gone_after, last_sample_time, description) FROM hosts WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT (id, acknowledged_at, snoozed_until) FROM findings WHERE organisation_id = 1 AND rule = 'allocated_idle' ORDER BY id),
     ARRAY(SELECT id FROM actions WHERE organisation_id = 1 AND undone ORDER BY id),
+    ARRAY(SELECT (team, monthly_cents) FROM budgets WHERE organisation_id = 1 ORDER BY team),
+    ARRAY(SELECT month FROM closed_months WHERE organisation_id = 1 ORDER BY month),
+    ARRAY(SELECT (id, state = 'cancelled') FROM what_ifs WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM tokens WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM destinations WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM messages WHERE organisation_id = 1 AND purpose = 'test' ORDER BY id)";
-const WHOLE_TABLES: [&str; 10] = [
+const WHOLE_TABLES: [&str; 13] = [
     "prices",
+    "commitments",
+    "assigned_tags",
+    "traces",
     "team_rules",
     "carbon_factors",
     "teams",
@@ -129,6 +136,7 @@ struct World {
     receiver: Receiver,
     callers: Vec<Caller>,
     finding: Value,
+    what_if: String,
     made: Cell<u32>,
 }
 
@@ -204,7 +212,8 @@ impl World {
             .into_iter()
             .chain(tokens.map(|(who, api)| Caller { who, api, cookie: String::new() }))
             .collect();
-        Self { server, receiver: Receiver::start(), callers, finding, made: Cell::new(0) }
+        let what_if = replayed(api, &json!({}))["id"].to_string();
+        Self { server, receiver: Receiver::start(), callers, finding, what_if, made: Cell::new(0) }
     }
 
     /// The id of a new thing in the first organisation.
@@ -233,6 +242,25 @@ impl World {
                 );
                 return self.server.select(&sql).remove(0);
             }
+            "rules_file" => return format!("user,team\n{new},t"),
+            "open_month" | "closed_month" => {
+                let path = format!("/api/v1/costs/closed-months/{}", months_ago(3));
+                let _ = if kind == "open_month" { api.delete(&path) } else { api.put(&path, &json!({})) };
+                return months_ago(3).to_string();
+            }
+            "budget" => return api.put(&format!("/api/v1/budgets/{new}"), &json!({"monthly": 987})).json()["team"].as_str().unwrap().into(),
+            "trace" => {
+                import(api, &format!("trace?apply=true&name={word}"), "job_id,team,submit_s,duration_s,gpus\n1,a,0,9,1").json();
+                return api.get("/api/v1/traces").json()["traces"][0]["id"].to_string();
+            }
+            // Only a few may be under way.
+            "question" => {
+                let unfinished = "SELECT state FROM what_ifs WHERE state IN ('queued', 'running')";
+                eventually(|| self.server.select(unfinished), Vec::is_empty);
+                return "{}".into();
+            }
+            "what_if" => return self.what_if.clone(),
+            "commitment" => api.post("/api/v1/commitments", &json!({"name": word, "model": new, "gpus": 1, "per_gpu_hour": 1, "from": "2020-01-01T00:00:00Z", "to": "2020-02-01T00:00:00Z"})),
             "price" => api.post("/api/v1/prices", &json!({"model": word, "per_gpu_hour": 1})),
             "factor" => api.put("/api/v1/carbon-factors", &json!({"region": word, "pue": 1, "grams_per_kwh": 1})),
             "team_rule" => api.post("/api/v1/team-rules", &json!({"key": "user", "value": new, "team": word})),
@@ -273,7 +301,18 @@ impl World {
             (request.split_once(' ').unwrap(), route.method.replace('*', "GET"));
         let request = caller.api.request(method.parse().unwrap(), path).body(body.to_owned());
         let reply = Reply::to(
-            request.header("cookie", &caller.cookie).header("sec-fetch-site", "same-origin"),
+            request
+                .header(
+                    "accept",
+                    if path.ends_with("/mcp") {
+                        "application/json, text/event-stream"
+                    } else {
+                        "*/*"
+                    },
+                )
+                .header("content-type", "application/json")
+                .header("cookie", &caller.cookie)
+                .header("sec-fetch-site", "same-origin"),
         );
         let what = format!("{method} {path} as {:?}", caller.who);
         assert!(reply.status < 500, "{what}: {reply:?}");
@@ -311,6 +350,8 @@ impl World {
                     }
                 }
                 (false, true) => 303,
+                // It leads on to the one page there that has no need of money.
+                (false, false) if route.path == "/costs" => 303,
                 (false, false) => {
                     if route.audience == "maker" {
                         404
@@ -321,7 +362,12 @@ impl World {
             };
             assert_eq!(reply.status, status, "{}: {}", what(caller), reply.text);
             assert!(
-                status != 303 || reply.header("location").starts_with("/sign-in"),
+                status != 303
+                    || reply.header("location").starts_with(if caller.cookie.is_empty() {
+                        "/sign-in"
+                    } else {
+                        "/costs/what-if"
+                    }),
                 "{}",
                 what(caller)
             );
@@ -401,6 +447,8 @@ fn every_route_admits_whom_it_should_and_nothing_crosses_between_organisations()
     let document = world.server.api.get("/api/v1/openapi.json").json();
     let scopes = BTreeMap::from([
         ("reader", "read"),
+        ("payer", "read"),
+        ("asker", "read"),
         ("watcher", "read schedule"),
         ("team", "schedule"),
         ("agent", "ingest"),

@@ -17,6 +17,8 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         ask(&site.server.api, "owner", "reserved", 8, json!({"lease_seconds": 3_600}));
     }
     let finding = super::findings::with_findings(&site.server);
+    site.server.api.put("/api/v1/budgets/vision", &json!({"monthly": 1})).json();
+    let what_if = crate::what_if::replayed(&site.server.api, &json!({}))["id"].clone();
     let pages = [
         "/",
         "/fleet?by=cluster&open=in%3Deast&tag=provider:aws",
@@ -37,6 +39,13 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/scheduler/ask",
         "/scheduler/quotas",
         "/scheduler/cordons",
+        "/costs",
+        "/costs/report",
+        "/costs/budgets",
+        "/costs/what-if",
+        &format!("/costs/what-if/{what_if}"),
+        "/settings/costs",
+        "/settings/import",
         "/settings/prices",
         "/settings/teams",
         "/settings/hosts",
@@ -53,7 +62,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/hosts/add",
         "/sign-in",
     ];
-    let faults = "document.querySelectorAll('#columns, #installation-causes, #switcher').forEach((own) => (own.open = true));
+    let faults = "document.querySelectorAll('#columns, #installation-causes, #switcher, .way').forEach((own) => (own.open = true));
         const { violations } = await axe.run({ preload: false, resultTypes: ['violations'] });
         return violations.filter(({ impact }) => ['serious', 'critical'].includes(impact))
             .map(({ id, nodes }) => [id, nodes[0].html, nodes[0].failureSummary]);";

@@ -1,6 +1,7 @@
 //! The pages in a real browser. Any error in its console fails the test.
 
 mod access;
+mod costs;
 pub mod findings;
 mod fleet;
 mod others;

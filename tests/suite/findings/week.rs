@@ -285,6 +285,6 @@ fn every_planted_fault_gives_one_finding_which_closes_by_itself() {
         .filter(|&name| FAULTS.iter().all(|own| own.0 != name));
     assert_eq!(
         BTreeSet::from_iter(untried),
-        ["could_be_elastic", "quota_unused", "stranded"].into()
+        ["could_be_elastic", "over_budget", "quota_unused", "stranded"].into()
     );
 }

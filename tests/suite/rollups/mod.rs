@@ -37,7 +37,7 @@ async fn scenario(lab: &Lab, organisation: OrganisationId, seed: u64) {
     println!("seed {seed}");
     let (store, rng) = (&lab.store, &mut Rng::with_seed(seed));
     for (per_gpu_hour, from) in [(2.0, None), (3.0, Some(from_unix(PRICE_CHANGE)))] {
-        let price = NewPrice { per_gpu_hour, from, ..NewPrice::default() };
+        let price = NewPrice { per_gpu_hour: Some(per_gpu_hour), from, ..NewPrice::default() };
         prices::create(&store.pool, organisation, price, from_unix(0)).await.unwrap();
     }
     let batches = random::deliveries(rng, EDGE - HOUR, EDGE + 3 * HOUR / 2);

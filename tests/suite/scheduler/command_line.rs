@@ -155,7 +155,7 @@ fn simulate_prints_the_contracts_figures_its_runs_and_a_comparison() {
         "{table}"
     );
     let [_, error] = simulate("one,a,0,soon,8\n", "");
-    assert!(error.starts_with("gpuherd: jobs.csv: line 2, column duration_s: \"soon\""), "{error}");
+    assert!(error.starts_with("gpuherd: jobs.csv: row 2, column duration_s: \"soon\""), "{error}");
 }
 
 #[test]

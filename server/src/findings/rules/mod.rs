@@ -24,6 +24,7 @@ mod link_errors;
 mod link_narrow;
 mod low_sm_activity;
 mod memory_full;
+mod over_budget;
 mod partly_idle;
 mod power_brake;
 mod quota_unused;
@@ -74,6 +75,7 @@ pub static ALL: &[&Rule] = &[
     &quota_unused::RULE,
     &could_be_elastic::RULE,
     &stranded::RULE,
+    &over_budget::RULE,
 ];
 
 pub fn find(name: &str) -> Result<&'static Rule> {

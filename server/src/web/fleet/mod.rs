@@ -27,7 +27,7 @@ use super::recommendations::{self, Shortlist};
 use super::{add_host, format, funnel};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
-use crate::download;
+use crate::download::Download;
 use crate::error::Result;
 use crate::findings::Kind;
 use crate::findings::list::FindingQuery;
@@ -184,7 +184,7 @@ pub async fn export(
         Question::new(&frame.filter, settings.grouping.clone(), &settings.table_measures());
     let answer =
         Fleet::open(&app.store, viewer.audience()).await?.answer(frame.window, question).await?;
-    Ok(download::csv(answer.csv(settings.order)?))
+    Ok(Download::csv("gpuherd-fleet", answer.csv(settings.order)?).into_response())
 }
 
 impl Settings {

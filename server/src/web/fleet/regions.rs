@@ -11,6 +11,7 @@ use crate::app::App;
 use crate::error::Error;
 use crate::fleet::{Facet, Fleet, Map, MapCell, Measure, Value};
 use crate::installation::{self, AffectedHost, Recommendation};
+use crate::money::Currency;
 use crate::parameters::Parameters;
 use crate::telemetry::tags;
 use crate::web::cell::Cell;
@@ -64,6 +65,7 @@ struct MapRegion {
     measure: Option<Measure>,
     /// Of the palest shade's start, and of the darkest one's end.
     range: (f64, f64),
+    currency: Currency,
 }
 
 pub async fn facets(
@@ -113,7 +115,8 @@ pub async fn map(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQue
         Err(error @ Error::Malformed(_)) => return render(&Refusal { text: sentence(&error) }),
         map => map?,
     };
-    let mut region = MapRegion { map, measure, range: (0.0, 100.0) };
+    let mut region =
+        MapRegion { map, measure, currency: viewer.home.currency, range: (0.0, 100.0) };
     if measure.is_some_and(|measure| measure.unit() != "%") {
         let values = || region.cells().filter_map(|cell| cell.value);
         region.range = values().reduce(f64::min).zip(values().reduce(f64::max)).unwrap_or_default();
@@ -145,7 +148,9 @@ impl MapRegion {
         let Some(measure) = self.measure else { return format!("mostly {}", cell.state) };
         let value = cell.value.map(|number| Value { number, estimated: false, partial: false });
         let mark = if cell.estimated { "~" } else { "" };
-        value.map_or("not reported".into(), |_| format!("{mark}{}", Cell::new(measure, value).text))
+        value.map_or("not reported".into(), |_| {
+            format!("{mark}{}", Cell::new(measure, value, self.currency).text)
+        })
     }
 
     fn link(cell: &MapCell) -> Link {
@@ -159,7 +164,10 @@ impl MapRegion {
             None => STATES.map(|state| (state, format!("Mostly {state}"))).into(),
             Some(measure) => {
                 let edge = |at: usize| {
-                    format::quantity(measure.unit(), low + (high - low) * at as f64 / 5.0)
+                    format::quantity(
+                        measure.unit_in(self.currency),
+                        low + (high - low) * at as f64 / 5.0,
+                    )
                 };
                 let shades = SHADES.into_iter().enumerate().take(if high > low { 5 } else { 1 });
                 let shades =

@@ -23,6 +23,7 @@ use crate::error::Result;
 use crate::findings::list::{self, FindingList, FindingQuery, Totals};
 use crate::findings::{Finding, Kind, Severity, Standing};
 use crate::fleet::{Derived, Value};
+use crate::money::Currency;
 use crate::notify::outbox;
 use crate::policies::recoveries::{self, Recovered, Recovery};
 
@@ -148,10 +149,15 @@ pub fn badge(severity: impl std::borrow::Borrow<Severity>) -> &'static str {
     }
 }
 
-fn money(amount: Option<f64>, estimated: bool, partial: bool, absent: &'static str) -> Cell {
+fn money(
+    (amount, currency): (Option<f64>, Currency),
+    estimated: bool,
+    partial: bool,
+    absent: &'static str,
+) -> Cell {
     let value =
         amount.map(|number| Value { number, estimated: estimated && number > 0.0, partial });
-    let cell = Cell::new(Derived::TotalCost.into(), value);
+    let cell = Cell::new(Derived::TotalCost.into(), value, currency);
     if amount.is_some() { cell } else { Cell { note: Some(absent), ..cell } }
 }
 
@@ -159,15 +165,25 @@ const NO_SAVING: &str = "Nothing here has a saving that can be priced.";
 
 pub fn saving(finding: &Finding) -> Cell {
     let own = &finding.description;
-    money(finding.monthly_saving, own.saving_estimated, own.saving_partial, NO_SAVING)
+    money(
+        (finding.monthly_saving, finding.currency),
+        own.saving_estimated,
+        own.saving_partial,
+        NO_SAVING,
+    )
 }
 
 pub fn total_saving(totals: &Totals) -> Cell {
-    money(totals.monthly_saving, totals.saving_estimated, false, NO_SAVING)
+    money((totals.monthly_saving, totals.currency), totals.saving_estimated, false, NO_SAVING)
 }
 
 pub fn worth(recovery: &Recovery) -> Cell {
-    money(recovery.cost, recovery.estimated, false, "Those GPUs have no price.")
+    money(
+        (recovery.cost, recovery.currency),
+        recovery.estimated,
+        false,
+        "Those GPUs have no price.",
+    )
 }
 
 /// Such as "gpu-01, gpu-02 and 3 more".

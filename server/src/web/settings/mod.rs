@@ -3,8 +3,10 @@
 mod account;
 mod audit;
 mod carbon;
+mod costs;
 mod groups;
 mod hosts;
+mod import;
 mod members;
 mod notifications;
 mod organisation;
@@ -16,14 +18,13 @@ mod tokens;
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::{get, post};
-use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 
 use super::fields::{Fields, number};
 use crate::accounts::Role;
 use crate::accounts::members::Standing;
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::parameters::not_one_of;
 
 /// A page's label and address.
@@ -37,9 +38,11 @@ pub fn menu(viewer: &Viewer) -> Vec<(&'static str, Vec<Entry>)> {
     }
     let fleet = vec![
         ("Prices", prices::PATH),
+        ("Costs", costs::PATH),
         ("Teams", teams::PATH),
         ("Hosts", hosts::PATH),
         ("Carbon", carbon::PATH),
+        ("Import", import::PATH),
         ("Notifications", notifications::PATH),
     ];
     let access = vec![
@@ -70,6 +73,11 @@ pub fn router() -> Router<App> {
         .route("/settings", get(first_page))
         .route(prices::PATH, get(prices::show).post(prices::create))
         .route("/settings/prices/delete", post(prices::delete))
+        .route("/settings/commitments", post(prices::commit))
+        .route("/settings/commitments/delete", post(prices::delete_commitment))
+        .route(costs::PATH, get(costs::show).post(costs::save))
+        .route(import::PATH, get(import::show).post(import::submit))
+        .route("/settings/import/delete", post(import::delete_trace))
         .route(teams::PATH, get(teams::show).post(teams::submit))
         .route("/settings/teams/delete", post(teams::delete))
         .route(hosts::PATH, get(hosts::show).post(hosts::change))
@@ -94,11 +102,4 @@ pub fn router() -> Router<App> {
         .route(account::PATH, get(account::show).post(account::change_password))
         .route("/settings/account/end", post(account::end_sign_ins))
         .route("/switch", post(account::switch))
-}
-
-/// The start of a day in UTC, from a date field that may be empty.
-fn optional_date(text: &str) -> Result<Option<DateTime<Utc>>> {
-    let date = (!text.is_empty()).then(|| text.parse::<NaiveDate>()).transpose();
-    let date = date.map_err(|_| Error::Invalid("from: is not a date such as 2026-12-01".into()))?;
-    Ok(date.map(|date| date.and_time(NaiveTime::MIN).and_utc()))
 }

@@ -1,16 +1,24 @@
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
-use serde::Deserialize;
+use chrono::{DateTime, Days, Utc};
+use chrono_tz::Tz;
 use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
+use crate::cost::calendar::first_hour_of;
+use crate::cost::commitments::{self, Commitment, NewCommitment};
 use crate::cost::estimates::{self, Estimate};
-use crate::cost::prices::{self, NewPrice, Price};
+use crate::cost::prices::{self, NewPrice, Ownership, Price};
+use crate::cost::settings::{self, CostSettings};
 use crate::error::{Error, Result};
-use crate::telemetry::hosts;
+use crate::fleet::{Fleet, PriceGap};
+use crate::money::Currency;
+use crate::telemetry::{DAY, Level, Window, hosts};
+use crate::web::fields::{Fields, optional_date};
 use crate::web::format;
+use crate::web::link::local_path;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
 use crate::web::session::Admin;
 
@@ -20,73 +28,134 @@ pub const PATH: &str = "/settings/prices";
 #[template(path = "settings/prices.html")]
 struct PricesPage {
     viewer: Viewer,
+    settings: CostSettings,
     prices: Vec<Price>,
+    commitments: Vec<Commitment>,
+    /// Of the last 30 days.
+    gaps: Vec<PriceGap>,
     estimates: Vec<Estimate>,
     models: Vec<String>,
-    form: PriceForm,
+    /// Its `form` says which of the page's it was.
+    form: Fields,
     refusal: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct PriceForm {
-    model: String,
-    tags: String,
-    per_gpu_hour: String,
-    from: String,
-}
-
-impl PriceForm {
-    fn price(&self) -> Result<NewPrice> {
-        let invalid = |why: &str| Error::Invalid(why.to_owned());
-        let tag = |tag: &str| {
-            let (key, value) = tag.split_once(':').or_else(|| tag.split_once('='))?;
-            Some((key.trim().to_owned(), value.trim().to_owned()))
-        };
-        let tags = self.tags.split(',').filter(|tag| !tag.trim().is_empty()).map(tag);
-        Ok(NewPrice {
-            model: Some(self.model.clone()).filter(|model| !model.is_empty()),
-            tags: (tags.collect::<Option<_>>()).ok_or_else(|| {
-                invalid("host tags: write them as provider:aws, region:us-east-1")
-            })?,
-            per_gpu_hour: super::number("price", &self.per_gpu_hour)?,
-            from: super::optional_date(&self.from)?,
-            to: None,
+impl PricesPage {
+    async fn load(app: &App, viewer: Viewer, form: Fields) -> Result<Self> {
+        let (pool, to) = (&app.store.pool, Level::Minute.floor(app.store.clock.unix()));
+        let window = Window { from: Level::SixHours.floor(to - 30 * DAY), to };
+        Ok(Self {
+            settings: settings::get(pool, viewer.organisation).await?,
+            prices: prices::list(pool, viewer.organisation).await?,
+            commitments: commitments::list(pool, viewer.organisation).await?,
+            gaps: Fleet::open(&app.store, viewer.audience()).await?.price_gaps(window).await?,
+            estimates: estimates::all(),
+            models: hosts::models(&app.store, viewer.organisation).await?,
+            viewer,
+            form,
+            refusal: None,
         })
+    }
+
+    /// What was typed, if it was typed into this form.
+    fn typed(&self, form: &str, name: &str) -> &str {
+        if self.form.get("form") == form { self.form.get(name) } else { "" }
     }
 }
 
-async fn page(app: &App, viewer: Viewer, form: PriceForm) -> Result<PricesPage> {
-    Ok(PricesPage {
-        prices: prices::list(&app.store.pool, viewer.organisation).await?,
-        estimates: estimates::all(),
-        models: hosts::models(&app.store, viewer.organisation).await?,
-        viewer,
-        form,
-        refusal: None,
+/// From the start of one day to the end of another.
+fn term(form: &Fields, zone: Tz) -> Result<[Option<DateTime<Utc>>; 2]> {
+    let (first, last) =
+        (optional_date("from", form.get("from"))?, optional_date("to", form.get("to"))?);
+    Ok([first, last.map(|date| date + Days::new(1))]
+        .map(|date| date.map(|date| first_hour_of(date, zone))))
+}
+
+fn price(form: &Fields, zone: Tz) -> Result<NewPrice> {
+    let owned = |_| {
+        let (purchase_cost, life_years) =
+            (form.number("purchase_cost")?, form.number("life_years")?);
+        let running_cost_per_year = form.optional_number("running_cost_per_year")?.unwrap_or(0.0);
+        Ok::<_, Error>(Ownership { purchase_cost, life_years, running_cost_per_year })
+    };
+    let ([from, to], mut tags) = (term(form, zone)?, form.tags("tags")?);
+    tags.extend(form.optional("provider").map(|name| ("provider".to_owned(), name)));
+    Ok(NewPrice {
+        model: form.optional("model"),
+        per_gpu_hour: form.optional_number("per_gpu_hour")?,
+        owned: form.optional("purchase_cost").map(owned).transpose()?,
+        currency: Currency::find(form.get("currency")),
+        fallback: form.get("form") == "gap",
+        tags,
+        from,
+        to,
     })
 }
 
+fn commitment(form: &Fields, zone: Tz) -> Result<NewCommitment> {
+    let [Some(from), Some(to)] = term(form, zone)? else {
+        return Err(Error::Invalid(
+            "from and to: a commitment needs its first and its last day".into(),
+        ));
+    };
+    Ok(NewCommitment {
+        name: form.optional("name"),
+        model: form.optional("model"),
+        tags: form.tags("tags")?,
+        gpus: form.whole("gpus")?,
+        per_gpu_hour: form.number("per_gpu_hour")?,
+        currency: Currency::find(form.get("currency")),
+        from,
+        to,
+    })
+}
+
+async fn conclude(app: &App, viewer: Viewer, form: Fields, outcome: Result<()>) -> PageResult {
+    let Err(error) = outcome else {
+        return Ok(Redirect::to(local_path(&form.or("back", PATH))).into_response());
+    };
+    let page = PricesPage::load(app, viewer, form).await?;
+    render_refusal(error, |why| PricesPage { refusal: Some(why), ..page })
+}
+
 pub async fn show(State(app): State<App>, Admin(viewer): Admin) -> PageResult {
-    render(&page(&app, viewer, PriceForm::default()).await?)
+    render(&PricesPage::load(&app, viewer, Fields::default()).await?)
 }
 
 pub async fn create(
     State(app): State<App>,
     Admin(viewer): Admin,
-    Submitted(form): Submitted<PriceForm>,
+    Submitted(form): Submitted<Fields>,
 ) -> PageResult {
-    let (pool, now) = (&app.store.pool, app.store.clock.now());
-    match async { prices::create(pool, viewer.organisation, form.price()?, now).await }.await {
-        Ok(made) => {
-            app.audit(&viewer, "price.create", &made).await;
-            Ok(Redirect::to(PATH).into_response())
-        }
-        Err(error) => {
-            let page = page(&app, viewer, form).await?;
-            render_refusal(error, |why| PricesPage { refusal: Some(why), ..page })
-        }
-    }
+    let (pool, organisation) = (&app.store.pool, viewer.organisation);
+    let outcome = async {
+        let new = price(&form, settings::get(pool, organisation).await?.time_zone)?;
+        let made = prices::create(pool, organisation, new, app.store.clock.now()).await?;
+        app.audit(&viewer, "price.create", &made).await;
+        Ok(())
+    };
+    let outcome = outcome.await;
+    conclude(&app, viewer, form, outcome).await
+}
+
+pub async fn commit(
+    State(app): State<App>,
+    Admin(viewer): Admin,
+    Submitted(form): Submitted<Fields>,
+) -> PageResult {
+    let (pool, organisation) = (&app.store.pool, viewer.organisation);
+    let outcome = async {
+        let new = commitment(&form, settings::get(pool, organisation).await?.time_zone)?;
+        app.audit(
+            &viewer,
+            "commitment.create",
+            &commitments::create(pool, organisation, new).await?,
+        )
+        .await;
+        Ok(())
+    };
+    let outcome = outcome.await;
+    conclude(&app, viewer, form, outcome).await
 }
 
 pub async fn delete(
@@ -96,5 +165,15 @@ pub async fn delete(
 ) -> PageResult {
     prices::delete(&app.store.pool, viewer.organisation, row.id).await?;
     app.audit(&viewer, "price.delete", &json!({"id": row.id})).await;
+    Ok(Redirect::to(PATH).into_response())
+}
+
+pub async fn delete_commitment(
+    State(app): State<App>,
+    Admin(viewer): Admin,
+    Submitted(row): Submitted<RowForm>,
+) -> PageResult {
+    commitments::delete(&app.store.pool, viewer.organisation, row.id).await?;
+    app.audit(&viewer, "commitment.delete", &json!({"id": row.id})).await;
     Ok(Redirect::to(PATH).into_response())
 }

@@ -6,9 +6,12 @@ use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
+use crate::cost::calendar::first_hour_of;
+use crate::cost::settings;
 use crate::error::Result;
 use crate::fleet::{Fleet, Preview};
 use crate::ownership::{self, NewRule, Rule, RuleKey};
+use crate::web::fields::optional_date;
 use crate::web::format;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
 use crate::web::session::Admin;
@@ -41,9 +44,11 @@ impl RuleForm {
         self.key.unwrap_or(RuleKey::Namespace)
     }
 
-    fn rule(&self) -> Result<NewRule> {
+    async fn rule(&self, app: &App, viewer: &Viewer) -> Result<NewRule> {
+        let zone = settings::get(&app.store.pool, viewer.organisation).await?.time_zone;
+        let from = optional_date("from", &self.from)?.map(|date| first_hour_of(date, zone));
         let [value, team] = [&self.value, &self.team].map(|text| text.trim().to_owned());
-        Ok(NewRule { key: self.key(), value, team, from: super::optional_date(&self.from)? })
+        Ok(NewRule { key: self.key(), value, team, from })
     }
 }
 
@@ -63,12 +68,20 @@ pub async fn submit(
 ) -> PageResult {
     let previewed = async {
         if form.save.is_some() {
-            let made =
-                ownership::create(&app.store.pool, viewer.organisation, form.rule()?).await?;
+            let made = ownership::create(
+                &app.store.pool,
+                viewer.organisation,
+                form.rule(&app, &viewer).await?,
+            )
+            .await?;
             app.audit(&viewer, "team_rule.create", &made).await;
             return Ok(None);
         }
-        Fleet::open(&app.store, viewer.audience()).await?.preview(form.rule()?).await.map(Some)
+        Fleet::open(&app.store, viewer.audience())
+            .await?
+            .preview(form.rule(&app, &viewer).await?)
+            .await
+            .map(Some)
     };
     let previewed = previewed.await;
     let page = page(&app, viewer, form).await?;
