@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gpuherd_protocol::scheduling::Class;
+
 use crate::Millis;
 use crate::job::{Job, JobId, Shape};
 use crate::site::TeamIndex;
@@ -46,6 +48,11 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(BTreeMap::is_empty)
+    }
+
+    /// Whether any job could use what is not its team's.
+    pub fn has_borrowers(&self) -> bool {
+        self.0.iter().flat_map(BTreeMap::keys).any(|shape| shape.class != Class::Reserved)
     }
 
     pub fn len(&self, team: TeamIndex) -> usize {

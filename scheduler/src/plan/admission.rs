@@ -98,6 +98,7 @@ impl Planner {
         // Work that any pool suits goes to the emptiest, where a reclaim is furthest off.
         let mut pools = Vec::from_iter(0..self.ledger.pools.len());
         pools.sort_by_key(|&pool| Reverse(self.ledger.pools[pool].free_gpus));
+        let has_borrowers = self.queue.has_borrowers();
         for pool in pools {
             let takes_part = |planner: &Self, _, shape: &Shape, _| {
                 let own = &planner.ledger.pools[pool];
@@ -105,7 +106,7 @@ impl Planner {
                     && own.most_free_on_a_host() >= shape.gpus_per_host
                     && planner.may_borrow(pool, shape)
             };
-            if self.ledger.pools[pool].free_gpus > 0 {
+            if has_borrowers && self.ledger.pools[pool].free_gpus > 0 {
                 let admit = |planner: &mut Self, id| planner.borrow(id, pool, None);
                 self.serve(Step::Borrow(pool), takes_part, Self::by_fair_share(pool), admit);
             } else {

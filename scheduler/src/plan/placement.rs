@@ -296,8 +296,10 @@ impl Search<'_> {
         let nvlink = job.shape.topology.nvlink.filter(|_| gpus > 1);
         let split = (nvlink != Some(Strength::Required)).then(|| choose(within_reach)).flatten();
         let split = split.map(|(cost, gpus)| (cost, true, gpus));
-        let (cost, is_split, gpus) =
-            linked.into_iter().chain(split).min_by_key(|&(cost, is_split, _)| (cost, is_split))?;
+        let (cost, is_split, gpus) = match (linked, split) {
+            (Some(linked), Some(split)) if split.0 < linked.0 => split,
+            _ => linked.or(split)?,
+        };
         let rank = OfferRank {
             deficit: new_cell.map_or(0, |cell| cell.saturating_sub(node.room)),
             cost,

@@ -18,8 +18,8 @@ use crate::error::{Error, Result};
 use crate::ownership::TEAM;
 use crate::telemetry::{MetricColumns, Rollup};
 
-/// About 100 MB: a month of 16,000 users who work every day, each in one pool.
-const MOST_USES: usize = 500_000;
+/// About 300 MB: a month of 5,000 users who each work in a dozen pools every day.
+const MOST_USES: usize = 2_000_000;
 
 pub struct Usage {
     pub pools: Vec<PoolName>,

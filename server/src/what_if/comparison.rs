@@ -1,6 +1,8 @@
-//! Replays each scenario. It is pure, and keeps a core busy for seconds or minutes.
+//! Replays each scenario. It is pure, and keeps two cores busy for seconds or minutes.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use gpuherd_scheduler::simulate::{self, Fleet, Policy, Scenario, Score, Study};
 
@@ -14,14 +16,16 @@ use crate::error::{Error, Result};
 use crate::format;
 
 /// The search takes about as long as so many replays.
-const REPLAYS_IN_A_SEARCH: f64 = 5.0;
+const REPLAYS_IN_A_SEARCH: f64 = 2.0;
+/// A step of a replay takes microseconds, and a report takes a lock.
+const STEPS_IN_A_REPORT: u32 = 256;
 
 /// `progress` hears the share that is done. `None` if it stopped the work.
 pub fn compare(
     study: &Study,
     question: &Question,
     mut outcome: Outcome,
-    mut progress: impl FnMut(f64) -> ControlFlow<()>,
+    progress: impl FnMut(f64) -> ControlFlow<()> + Send,
 ) -> Result<Option<Outcome>> {
     let suggested = study.quotas_by_use(study.fleet);
     let mut scenarios = vec![
@@ -44,20 +48,14 @@ pub fn compare(
         ));
     }
 
-    let (replays, price) = (scenarios.len() as f64, outcome.per_gpu_hour);
-    let all = replays + REPLAYS_IN_A_SEARCH;
-    for (done, (kind, name, scenario)) in scenarios.into_iter().enumerate() {
-        let step = |own: simulate::Progress| {
-            progress((done as f64 + own.ended as f64 / own.jobs as f64) / all)
-        };
-        let Some(result) = study.run(&scenario, step) else { return Ok(None) };
-        outcome.scenarios.push(summary((kind, name), &scenario, result, price));
-    }
-    let (demand, target) = (question.demand_percent, question.target_wait_minutes);
-    let step = |share| progress((replays + share * REPLAYS_IN_A_SEARCH) / all);
-    let ControlFlow::Continue(smallest) = study.smallest_fleet(demand, target, step) else {
+    let (price, target) = (outcome.per_gpu_hour, question.target_wait_minutes);
+    let all = Vec::from_iter(scenarios.iter().map(|(.., scenario)| scenario));
+    let Some((results, smallest)) = replay_all(study, question, &all, progress) else {
         return Ok(None);
     };
+    for ((kind, name, scenario), result) in scenarios.into_iter().zip(results) {
+        outcome.scenarios.push(summary((kind, name), &scenario, result, price));
+    }
     outcome.scenarios.extend(smallest.map(|(scenario, result)| {
         let name = format!(
             "Smallest fleet for a mean wait of {}",
@@ -73,6 +71,56 @@ pub fn compare(
     outcome.scenarios.iter_mut().for_each(|own| own.teams.sort_by(|a, b| a.team.cmp(&b.team)));
     outcome.assumptions.extend(assumptions(study, &outcome));
     Ok(Some(outcome))
+}
+
+type Smallest = Option<(Scenario, simulate::Outcome)>;
+
+/// One thread searches for the smallest fleet, and then helps the other with the scenarios.
+fn replay_all(
+    study: &Study,
+    question: &Question,
+    scenarios: &[&Scenario],
+    progress: impl FnMut(f64) -> ControlFlow<()> + Send,
+) -> Option<(Vec<simulate::Outcome>, Smallest)> {
+    let (search, whole) = (scenarios.len(), scenarios.len() as f64 + REPLAYS_IN_A_SEARCH);
+    let shared = &Mutex::new((progress, vec![0.0; search + 1]));
+    let reporter = |task: usize| {
+        let mut steps = 0;
+        move |replays: f64| {
+            steps = (steps + 1) % STEPS_IN_A_REPORT;
+            if steps != 1 {
+                return ControlFlow::Continue(());
+            }
+            let (progress, done) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            done[task] = replays;
+            progress(done.iter().sum::<f64>() / whole)
+        }
+    };
+    let (next, results) = (AtomicUsize::new(0), vec![OnceLock::new(); scenarios.len()]);
+    let replay_the_rest = || {
+        for at in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&at| at < search)
+        {
+            let mut report = reporter(at);
+            let Some(result) =
+                study.run(scenarios[at], |own| report(own.ended as f64 / own.jobs as f64))
+            else {
+                return;
+            };
+            results[at].get_or_init(|| result);
+        }
+    };
+    let smallest = std::thread::scope(|scope| {
+        scope.spawn(replay_the_rest);
+        let (mut report, Question { demand_percent, target_wait_minutes, .. }) =
+            (reporter(search), question);
+        let found = study.smallest_fleet(*demand_percent, *target_wait_minutes, |share| {
+            report(share * REPLAYS_IN_A_SEARCH)
+        });
+        replay_the_rest();
+        found.continue_value()
+    })?;
+    Some((results.into_iter().map(OnceLock::into_inner).collect::<Option<_>>()?, smallest))
 }
 
 fn resolve(study: &Study, asked: &ScenarioQuestion) -> Result<Scenario, String> {
