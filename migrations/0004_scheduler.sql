@@ -5,7 +5,7 @@ CREATE TABLE schedulers (
     organisation_id integer PRIMARY KEY REFERENCES organisations,
     -- Counts the passes that changed something. A replica that is behind reads only what is newer.
     revision bigint NOT NULL,
-    -- Of the last change to settings, teams or cordons.
+    -- Of the last change to settings, teams, cordons or managed nodes.
     terms_revision bigint NOT NULL,
     last_allocation_id bigint NOT NULL,
     last_event_id bigint NOT NULL,
@@ -35,6 +35,14 @@ CREATE TABLE cordons (
     id bigint NOT NULL,
     cordon jsonb NOT NULL,
     PRIMARY KEY (organisation_id, id)
+);
+
+-- Those that gpuherd schedules through a cluster's connector.
+CREATE TABLE managed_nodes (
+    organisation_id integer NOT NULL REFERENCES organisations,
+    cluster text NOT NULL,
+    nodes jsonb NOT NULL,
+    PRIMARY KEY (organisation_id, cluster)
 );
 
 CREATE TABLE allocations (
@@ -91,6 +99,8 @@ CREATE TABLE demand (
     bucket bigint NOT NULL,
     cluster text NOT NULL,
     model text NOT NULL,
+    -- Connectors write rows of their own, outside that lock.
+    source text NOT NULL CHECK (source IN ('scheduler', 'connector')),
     samples integer NOT NULL,
     -- Over the samples.
     supply_gpus bigint NOT NULL,
@@ -98,7 +108,7 @@ CREATE TABLE demand (
     starts integer NOT NULL,
     -- Over the starts.
     waited_ms bigint NOT NULL,
-    PRIMARY KEY (organisation_id, bucket, cluster, model)
+    PRIMARY KEY (organisation_id, bucket, cluster, model, source)
 ) WITH (fillfactor = 80);
 
 -- Each team's quota, borrowing and lending in a pool, in GPU-seconds over an hour. Statements read it.

@@ -111,6 +111,18 @@ impl Client {
         self.http.request(method, self.connection.url(path)).timeout(PATIENCE)
     }
 
+    /// For one of a collection, whose name may be any text.
+    pub(crate) fn request_for(
+        &self,
+        method: Method,
+        collection: &str,
+        name: &str,
+    ) -> RequestBuilder {
+        let mut url = self.connection.url(collection);
+        url.path_segments_mut().iter_mut().for_each(|path| _ = path.push(name));
+        self.http.request(method, url).timeout(2 * PATIENCE)
+    }
+
     pub(crate) async fn send<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,

@@ -29,13 +29,7 @@ impl Trust {
     }
 
     pub fn apply(&self, builder: ClientBuilder, server: &Url) -> Result<ClientBuilder> {
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with cc alone"
-        )]
-        let provider = Arc::new(crypto::ring::default_provider());
-        // This fails only if one is installed already, which serves as well.
-        CryptoProvider::clone(&provider).install_default().ok();
+        let provider = install_crypto();
         Ok(match self {
             // Plain HTTP should not need the system's certificates to be installed.
             Self::System if server.scheme() == "http" => builder.tls_certs_only([]),
@@ -60,6 +54,14 @@ impl Trust {
             }
         })
     }
+}
+
+pub fn install_crypto() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with cc alone")]
+    let provider = crypto::ring::default_provider();
+    // This fails only if one is installed already, which serves as well.
+    provider.clone().install_default().ok();
+    Arc::new(provider)
 }
 
 /// Takes what the server prints, and the colons that openssl adds.

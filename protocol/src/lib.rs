@@ -5,6 +5,7 @@ mod batch;
 mod catalogue;
 mod cause;
 pub mod checks;
+pub mod clusters;
 pub mod dcgm;
 pub mod enrolment;
 pub mod gpu;

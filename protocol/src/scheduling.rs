@@ -32,6 +32,10 @@ pub enum State {
 impl Class {
     pub const ALL: [Self; 3] = [Self::Auto, Self::Reserved, Self::Elastic];
 
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|class| class.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Reserved => "reserved",
@@ -160,6 +164,9 @@ pub struct Allocation {
     /// When it entered its state. Notice does not change it.
     pub since: DateTime<Utc>,
     pub lease_expires_at: Option<DateTime<Utc>>,
+    /// Where a connector made it: the ids of its pods or its Slurm job. It then has no lease, and ends with them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<String>,
 }
 
 impl Allocation {
@@ -179,7 +186,7 @@ pub struct Placement {
     /// Its name.
     pub host: String,
     pub host_id: String,
-    /// UUIDs.
+    /// UUIDs. Empty on a connector's host, where the cluster picks them.
     pub devices: Vec<String>,
     /// These devices are under notice, and will be taken at this time.
     #[serde(skip_serializing_if = "Option::is_none")]

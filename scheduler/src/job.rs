@@ -23,6 +23,10 @@ pub struct Job {
     pub grace: Millis,
     pub time_limit: Option<Millis>,
     pub lease_until: Option<Millis>,
+    /// After notice it keeps its GPUs until it confirms, however long that takes.
+    pub lingers: bool,
+    /// It cannot be evicted for now.
+    pub is_shielded: bool,
     pub status: Status,
 }
 
@@ -42,6 +46,8 @@ pub struct Shape {
     pub on_hosts: Vec<String>,
     pub selector: Tags,
     pub topology: Topology,
+    /// Of a connector's hosts. Without one, it runs on no connector's.
+    pub group: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -127,7 +133,12 @@ impl Shape {
 
     pub(crate) fn allows_host(&self, host: &Host) -> bool {
         let named = |name: &String| **name == *host.name || **name == *host.id;
-        (self.on_hosts.is_empty() || self.on_hosts.iter().any(named))
+        let is_in_group = match (&self.group, &host.groups) {
+            (Some(group), Some(groups)) => groups.contains(group),
+            (group, groups) => group.is_none() && groups.is_none(),
+        };
+        is_in_group
+            && (self.on_hosts.is_empty() || self.on_hosts.iter().any(named))
             && self.selector.iter().all(|(key, value)| host.tags.get(key) == Some(value))
     }
 
@@ -156,6 +167,8 @@ impl Job {
             grace: Millis::MAX,
             time_limit: None,
             lease_until: None,
+            lingers: false,
+            is_shielded: false,
             status: Status { since: now, ..Status::default() },
         }
     }
@@ -174,6 +187,6 @@ impl Job {
     pub(crate) fn deadline(&self) -> Option<Millis> {
         let lease = self.lease_until.filter(|_| self.status.phase != Phase::Ending);
         let notices = self.status.parts.iter().filter_map(|part| part.release_by);
-        notices.chain(lease).chain(self.time_is_up_at()).min()
+        notices.filter(|_| !self.lingers).chain(lease).chain(self.time_is_up_at()).min()
     }
 }

@@ -1,6 +1,6 @@
 //! The hardware, the teams and the settings: what does not change while a planner lives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use gpuherd_protocol::Tags;
@@ -41,6 +41,8 @@ pub struct Host {
     /// What is not reported does not constrain placement.
     pub milli_cpus: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// Where it is scheduled through a connector: the groups that it is in.
+    pub groups: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug)]

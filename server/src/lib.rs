@@ -10,6 +10,7 @@ mod app;
 pub mod billing;
 pub mod cli;
 pub mod clock;
+pub mod clusters;
 mod connections;
 pub mod cost;
 pub mod database;

@@ -1,8 +1,10 @@
 //! Query strings, read the same way for the API and the pages.
 
 use chrono::{DateTime, NaiveDate, Utc};
+use gpuherd_protocol::clusters::JobState;
 
 use crate::billing::{Per, StatementQuery};
+use crate::clusters::queue::JobQuery;
 use crate::cost::calendar::Month;
 use crate::cost::settings::Spread;
 use crate::error::{Error, Result};
@@ -150,6 +152,18 @@ impl Parameters {
             order: order.ok_or_else(|| not_one_of("sort", &names()))?.1,
             skip: self.numbered_cursor()?,
             limit,
+        })
+    }
+
+    pub fn job_query(&self, limit: usize) -> Result<JobQuery> {
+        let text =
+            |name| self.get(name).map(str::trim).filter(|text| !text.is_empty()).map(storable);
+        Ok(JobQuery {
+            state: self.choices("state", &JobState::ALL, JobState::name)?.pop().unwrap_or_default(),
+            cluster: text("cluster"),
+            search: text("q"),
+            limit,
+            skip: self.numbered_cursor()?,
         })
     }
 

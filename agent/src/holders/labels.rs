@@ -7,7 +7,8 @@ use gpuherd_protocol::Tags;
 
 use crate::host;
 
-const USUAL: [&str; 5] = ["team", "user", "env", "service", "app.kubernetes.io/name=service"];
+const USUAL: [&str; 6] =
+    ["gpuherd.io/team=team", "team", "user", "env", "service", "app.kubernetes.io/name=service"];
 
 pub type Labels = BTreeMap<String, String>;
 

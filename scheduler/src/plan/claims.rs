@@ -8,7 +8,7 @@ use super::want::{Found, Want};
 use crate::Millis;
 use crate::decision::{Action, Cause};
 use crate::job::{Job, JobId, Part, Phase, Right, Status};
-use crate::ledger::{Stay, Undo};
+use crate::ledger::{Stay, Tenant, Undo};
 use crate::site::HostIndex;
 
 /// What is in a claim's way.
@@ -119,12 +119,30 @@ impl Planner {
             let job = &self.jobs[&id];
             let Phase::Claiming(right) = job.status.phase else { continue };
             let obstacles = self.obstacles(job, &job.status.parts);
-            if obstacles.clear_at.is_none() {
+            if self.is_in_vain(job) {
+                self.drop_claim(id);
+            } else if obstacles.clear_at.is_none() {
                 self.start(id, job.status.reserved, job.status.parts.clone());
             } else if !self.start_elsewhere(id) {
                 self.notify(id, right, obstacles);
             }
         }
+    }
+
+    /// Whether work that is in its way cannot be evicted, or is long past its notice.
+    fn is_in_vain(&self, claimant: &Job) -> bool {
+        let stays = |own: &&Tenant| {
+            self.is_stuck(own) || own.stay == Stay::Staying && self.jobs[&own.job].is_shielded
+        };
+        claimant.status.parts.iter().any(|&Part { host, gpus, .. }| {
+            self.ledger.nodes[host].tenants.iter().filter(stays).any(|tenant| {
+                match claimant.status.reserved {
+                    _ if tenant.gpus.meets(gpus) => true,
+                    true => self.crowding(claimant, host, gpus).is_none(),
+                    false => !self.has_room_after_victims(claimant, host, gpus),
+                }
+            })
+        })
     }
 
     /// If GPUs have come free meanwhile, the claimant takes those and its victims are spared.

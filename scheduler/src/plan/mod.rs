@@ -29,6 +29,8 @@ use crate::{Millis, millis};
 const EFFORT: isize = 100_000;
 /// Between passes, while a queue is too hard to get through in one.
 const BREATHER: Millis = 200;
+/// Work that lingers this long past its notice may be stuck, and nothing more waits for it.
+const OVERDUE: Millis = 60_000;
 
 /// Everything that a plan depends on.
 #[derive(Clone, Debug)]
@@ -260,6 +262,10 @@ impl Planner {
 
     fn protected_until(&self, job: &Job) -> Millis {
         job.status.since + millis(self.site().settings.min_runtime_seconds)
+    }
+
+    fn is_stuck(&self, tenant: &Tenant) -> bool {
+        matches!(tenant.stay, Stay::Leaving(time) if self.now > time + OVERDUE)
     }
 
     fn has_waited_long(&self, job: &Job) -> bool {

@@ -51,6 +51,9 @@ impl Planner {
     }
 
     fn review(&mut self, right: Right, has_case: fn(&Self, PoolIndex, TeamIndex, &Job) -> bool) {
+        if !self.queue.has_borrowers() {
+            return;
+        }
         let effort = std::mem::replace(&mut self.effort, EFFORT / 2);
         for pool in 0..self.ledger.pools.len() {
             let takes_part = |planner: &Self, team, shape: &Shape, rank: Rank| {
@@ -146,6 +149,7 @@ impl Planner {
                     job.status.parts.iter().any(|p| p.host == host && p.release_by.is_none());
                 let own = account.lend_limit.map_or(0, |limit| account.quota.saturating_sub(limit));
                 if !stays
+                    || job.is_shielded
                     || account.reserved + account.keeps_borrowing() < own + job.gpus()
                     || job.status.evictions >= self.site().settings.max_evictions
                 {

@@ -26,24 +26,32 @@ impl Planner {
         let vacant = borrowers().fold(among, |vacant, tenant| vacant - tenant.gpus);
         let short = count.saturating_sub(vacant.len()) as usize;
 
-        // `least[n]` is the cheapest way found so far to clear `n` more.
-        let mut least = vec![None; short + 1];
-        least[0] = Some((Cost::default(), GpuSet::default()));
+        // `least[n]` is the cheapest way found so far to clear `n` more. Most hosts give none.
+        let (mut least, mut spare) = (Vec::new(), among.len().checked_sub(count)?);
         for tenant in borrowers().filter(|tenant| short > 0 && tenant.gpus.meets(among)) {
             // Weighing a victim takes about as long as looking at four hosts.
             *effort -= 3 + self.jobs[&tenant.job].status.parts.len() as isize;
+            let cleared = tenant.gpus & among;
             let Some(cost) = self.cost_of_moving(&want.job, want.borrowed, right, index, tenant)
             else {
+                spare = spare.checked_sub(cleared.len())?;
                 continue;
             };
-            let cleared = tenant.gpus & among;
+            if least.is_empty() {
+                least = vec![None; short + 1];
+                least[0] = Some((Cost::default(), GpuSet::default()));
+            }
             for n in (1..=short).rev() {
                 let rest = least[n.saturating_sub(cleared.len() as usize)];
                 let with = rest.map(|(so_far, gpus)| (so_far + cost, gpus | cleared));
-                least[n] = least[n].into_iter().chain(with).min_by_key(|way| way.0);
+                least[n] = match (least[n], with) {
+                    (Some(known), Some(with)) if with.0 < known.0 => Some(with),
+                    (known, with) => known.or(with),
+                };
             }
         }
-        let (mut cost, cleared) = least[short]?;
+        let (mut cost, cleared) =
+            if short == 0 { Default::default() } else { (*least.get(short)?)? };
         // The victims' GPUs first, so that a vacant one stays of use meanwhile.
         let gpus = cleared.lowest(count);
         let gpus = gpus | vacant.lowest(count - gpus.len());
@@ -52,11 +60,17 @@ impl Planner {
             let more = self.crowding(&want.job, index, gpus)?;
             cost = more.into_iter().fold(cost, |cost, (more, _)| cost + more);
         } else {
-            let remains = |own: &Tenant| !own.is_leaving() && !own.gpus.meets(gpus);
-            let resources = node.resources(remains) + want.job.shape.resources;
-            self.site().hosts[index].holds(resources).then_some(())?;
+            self.has_room_after_victims(&want.job, index, gpus).then_some(())?;
         }
         Some((cost, gpus))
+    }
+
+    /// Whether its CPUs and memory fit, once those who are leaving and those on these GPUs have gone.
+    pub(super) fn has_room_after_victims(&self, job: &Job, index: HostIndex, gpus: GpuSet) -> bool {
+        let remains =
+            |own: &Tenant| (!own.is_leaving() || self.is_stuck(own)) && !own.gpus.meets(gpus);
+        self.site().hosts[index]
+            .holds(self.ledger.nodes[index].resources(remains) + job.shape.resources)
     }
 
     /// The borrowers that are not on these GPUs, and must go all the same for their CPUs or memory.
@@ -71,7 +85,9 @@ impl Planner {
             return Some(Vec::new());
         }
         let (node, host) = (&self.ledger.nodes[index], &self.site().hosts[index]);
-        let stays = |own: &Tenant| own.stay == Stay::Staying && !own.gpus.meets(gpus);
+        let stays = |own: &Tenant| {
+            (own.stay == Stay::Staying || self.is_stuck(own)) && !own.gpus.meets(gpus)
+        };
         let needed = job.shape.resources + node.claimed_before(job.id);
         let fits = |victims: &[(Cost, JobId)]| {
             let spared =
@@ -108,9 +124,13 @@ impl Planner {
         tenant: &Tenant,
     ) -> Option<Cost> {
         if let Stay::Leaving(time) = tenant.stay {
-            return Some(Cost { delay: time - self.now, ..Cost::default() });
+            return (!self.is_stuck(tenant))
+                .then(|| Cost { delay: (time - self.now).max(0), ..Cost::default() });
         }
         let job = &self.jobs[&tenant.job];
+        if job.is_shielded {
+            return None;
+        }
         let is_claimed = |part: &Part| part.gpus.meets(self.ledger.nodes[part.host].claimed);
         let part = job.status.parts.iter().find(|part| part.host == index)?;
         let delay = (self.protected_until(job) - self.now).max(0) + self.grace(job);

@@ -34,6 +34,11 @@ impl Site {
         let limits = [
             (!shape.on_hosts.is_empty(), "the named hosts"),
             (!shape.selector.is_empty(), "the selector"),
+            (shape.group.is_some(), "the nodes that it may use"),
+            (
+                shape.group.is_none() && hosts().any(|host| host.groups.is_some()),
+                "that a connector's hosts take only their cluster's own jobs",
+            ),
             (shape.topology.nvlink == Some(Strength::Required), "one NVLink group"),
         ];
         let limits = limits.into_iter().filter(|limit| limit.0).map(|limit| limit.1.to_owned());

@@ -176,6 +176,7 @@ impl Planner {
                 1 => format!("the name {first}"),
                 count => format!("one of {count} names"),
             }),
+            shape.group.as_ref().map(|_| "a node that it may use".into()),
             (shape.topology.nvlink == Some(Strength::Required)).then(|| "one NVLink group".into()),
             shape.level(Strength::Required).map(|level| format!("one {}", LEVELS[level])),
         ];

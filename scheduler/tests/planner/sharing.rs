@@ -1,6 +1,6 @@
 //! How borrowers share what quotas leave idle.
 
-use gpuherd_scheduler::{Phase, Shape};
+use gpuherd_scheduler::{Phase, Resources, Shape};
 
 use crate::lab::*;
 
@@ -155,4 +155,46 @@ fn a_queue_too_hard_for_one_pass_is_got_through_in_several() {
     assert!(!lab.runs(last));
     lab.wait(1);
     assert!(lab.runs(last));
+}
+
+#[test]
+fn a_claim_turns_from_a_victim_that_is_shielded_or_never_leaves() {
+    let mut lab = Lab::new(3, &[24, 0]);
+    let shielded =
+        lab.ask_with(B, elastic(1, 8), |job| (job.is_shielded, job.priority) = (true, -2));
+    let stuck = lab.ask_with(B, elastic(1, 8), |job| (job.lingers, job.priority) = (true, -1));
+    let willing = lab.ask(B, elastic(1, 8));
+    let owner = lab.ask(A, reserved(1, 8));
+    lab.wait(RECLAIM + 60);
+    lab.plan();
+    assert_eq!(
+        (lab.noticed(), lab.phase(stuck), lab.runs(owner)),
+        (vec![stuck], Phase::Yielding, false)
+    );
+    lab.wait(1);
+    lab.plan();
+    lab.wait(120);
+    assert_eq!(
+        (lab.noticed(), lab.runs(owner), lab.runs(shielded)),
+        (vec![stuck, willing], true, true)
+    );
+}
+
+#[test]
+fn nothing_waits_for_the_cpus_of_work_that_never_leaves() {
+    let mut lab = Lab::new(2, &[16, 0]);
+    let with_all_cpus =
+        |shape| Shape { resources: Resources { milli_cpus: 64_000, memory_bytes: 0 }, ..shape };
+    let stuck = lab.ask_with(B, with_all_cpus(elastic(1, 1)), |job| job.lingers = true);
+    let other = lab.ask(B, elastic(1, 8));
+    lab.planner.reclaim(stuck);
+    let owner = lab.ask(
+        A,
+        Shape { resources: Resources { milli_cpus: 1_000, memory_bytes: 0 }, ..reserved(1, 4) },
+    );
+    assert_eq!(lab.hosts(owner), lab.hosts(stuck));
+    lab.wait(181);
+    lab.plan();
+    lab.wait(RECLAIM);
+    assert_eq!((lab.runs(owner), lab.phase(other)), (true, Phase::Waiting));
 }

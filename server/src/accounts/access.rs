@@ -53,6 +53,8 @@ pub enum Permission {
     Ingest,
     /// Being exchanged for a token that pushes as one host.
     Enrol,
+    /// Reporting clusters as their connector, and scheduling there for any team.
+    Connect,
     /// Every route.
     Admin,
 }
@@ -112,8 +114,15 @@ impl Role {
 }
 
 impl Permission {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Costs, Self::Schedule, Self::Ingest, Self::Enrol, Self::Admin];
+    pub const ALL: [Self; 7] = [
+        Self::Read,
+        Self::Costs,
+        Self::Schedule,
+        Self::Ingest,
+        Self::Enrol,
+        Self::Connect,
+        Self::Admin,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -122,6 +131,7 @@ impl Permission {
             Self::Schedule => "schedule",
             Self::Ingest => "ingest",
             Self::Enrol => "enrol",
+            Self::Connect => "connect",
             Self::Admin => "admin",
         }
     }

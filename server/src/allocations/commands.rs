@@ -5,11 +5,11 @@ use gpuherd_scheduler::words::size;
 use gpuherd_scheduler::{Job, JobId, Phase, Planner, millis};
 
 use super::events::Event;
-use super::record::{Progress, Record};
+use super::record::{Progress, Record, Tie};
 use super::state::State;
 use super::teams::no_such_team;
 use super::terms::{Cordon, Edited, NewCordon, SettingsChange};
-use super::{layout, request};
+use super::{layout, nodes, request};
 use crate::error::{Error, Result, check_text, require};
 use crate::telemetry::inventory::InventoriedHost;
 
@@ -22,7 +22,7 @@ const MOST_CORDONS: usize = 10_000;
 
 impl State {
     /// The record and the job that this request would become.
-    pub(super) fn admit(&mut self, request: Request) -> Result<(Record, Job)> {
+    pub(super) fn admit(&mut self, request: Request, tie: Option<Tie>) -> Result<(Record, Job)> {
         let (now, name) = (self.now(), request.team.clone());
         let progress = Progress {
             phase: Some(Phase::Waiting),
@@ -31,6 +31,7 @@ impl State {
             lease_until: now + millis(request::lease_seconds(&request)),
             submitted_at: self.wall_time(now),
             since_at: self.wall_time(now),
+            tie,
             ..Progress::default()
         };
         let id = self.head.last_allocation_id as JobId + 1;
@@ -50,7 +51,16 @@ impl State {
     }
 
     /// A key that is known gives the allocation that it made.
-    pub fn submit(&mut self, mut request: Request, key: Option<String>) -> Result<JobId> {
+    pub fn submit(&mut self, request: Request, key: Option<String>) -> Result<JobId> {
+        self.enqueue(request, key, None)
+    }
+
+    pub(super) fn enqueue(
+        &mut self,
+        mut request: Request,
+        key: Option<String>,
+        tie: Option<Tie>,
+    ) -> Result<JobId> {
         request::check(&mut request)?;
         key.iter().try_for_each(|key| check_text(format_args!("Idempotency-Key"), key))?;
         // Keys are each team's own, so that one team cannot take or find another's.
@@ -64,7 +74,7 @@ impl State {
                 ))),
             };
         }
-        let (record, job) = self.admit(request)?;
+        let (record, job) = self.admit(request, tie)?;
         if self.records.len() >= MOST_LIVE
             || self.built().planner.waiting(job.team) >= MOST_WAITING_IN_A_TEAM
         {
@@ -86,6 +96,7 @@ impl State {
 
     /// These three do nothing to an allocation that is not live.
     pub fn renew(&mut self, id: JobId) -> Result<()> {
+        self.check_untied(id)?;
         let now = self.now();
         let Some(Record { request, progress, .. }) = self.edit(id) else { return Ok(()) };
         // Others may be counting on its GPUs by now, so a lease that has run out stays so.
@@ -99,6 +110,7 @@ impl State {
 
     /// With the version that the client has `seen`, it cannot give up GPUs whose notice it has missed.
     pub fn confirm(&mut self, id: JobId, seen: Option<u64>) -> Result<()> {
+        self.check_untied(id)?;
         let version = self.records.get(&id).map(|record| record.progress.version);
         if let Some((version, seen)) = version.zip(seen).filter(|(version, seen)| version != seen) {
             let why =
@@ -111,15 +123,31 @@ impl State {
 
     /// Its history says who did.
     pub fn release(&mut self, id: JobId, actor: &str) -> Result<()> {
+        self.check_untied(id)?;
+        self.end(id, format!("It was released by {actor}."));
+        Ok(())
+    }
+
+    /// Its GPUs would be given out while its job still had them.
+    fn check_untied(&self, id: JobId) -> Result<()> {
+        match self.records.get(&id).filter(|record| record.progress.tie.is_some()) {
+            Some(Record { request, .. }) => Err(Error::Conflict(format!(
+                "id: allocation {id} follows a job in the cluster {}; end that job there",
+                request.cluster.as_deref().unwrap_or_default()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn end(&mut self, id: JobId, why: String) {
         let logged = self.changes.events.len();
         self.tell(|planner| planner.release(id));
         let own = |event: &&mut Event| event.allocation == Some(id.to_string());
         if let Some(event) = self.changes.events[logged..].iter_mut().rfind(own) {
-            event.reason.message = format!("It was released by {actor}.");
+            event.reason.message = why;
             let reason = event.reason.clone();
             self.edit(id).into_iter().for_each(|record| record.progress.reason = reason.clone());
         }
-        Ok(())
     }
 
     /// Gives it notice for being idle.
@@ -129,12 +157,14 @@ impl State {
 
     /// Puts something that a policy did into a live allocation's history.
     pub fn note(&mut self, id: JobId, kind: &str, text: String) {
-        if self.edit(id).is_some() {
-            self.log(kind, None, Some(id), Reason::new(kind, text));
+        if let Some(Record { progress, .. }) = self.edit(id) {
+            let note = Reason::new(kind, text);
+            progress.tie.iter_mut().for_each(|tie| tie.note = Some(note.clone()));
+            self.log(kind, None, Some(id), note);
         }
     }
 
-    fn tell(&mut self, news: impl FnOnce(&mut Planner)) {
+    pub(super) fn tell(&mut self, news: impl FnOnce(&mut Planner)) {
         let built = self.built();
         news(&mut built.planner);
         let (decisions, has_strays) = (built.planner.take_decisions(), built.layout.has_strays);
@@ -170,19 +200,23 @@ impl State {
             self.terms.cordons.len() < MOST_CORDONS,
             "there are {MOST_CORDONS} cordons; lift some"
         );
-        let found = self.find_host(&host)?;
-        if let Some(uuid) = &device {
-            let has_it = found.inventory.gpus.iter().any(|gpu| *gpu.uuid == **uuid);
-            require!(
-                has_it,
-                "device: {} has no GPU with that UUID; leave it out for all",
-                found.name
-            );
-        }
+        let (host_id, host) = match self.find_node(&host).filter(|_| device.is_none()) {
+            Some(node) => node,
+            None => self.find_host(&host).and_then(|found| {
+                let has_it =
+                    |uuid: &String| found.inventory.gpus.iter().any(|gpu| *gpu.uuid == **uuid);
+                require!(
+                    device.iter().all(has_it),
+                    "device: {} has no GPU with that UUID; leave it out for all",
+                    found.name
+                );
+                Ok((found.id.to_string(), found.name.to_string()))
+            })?,
+        };
         let cordon = Cordon {
             id: self.head.last_event_id + 1,
-            host: found.name.to_string(),
-            host_id: found.id.to_string(),
+            host,
+            host_id,
             created_at: self.wall_time(self.now()),
             device,
             drain,
@@ -215,6 +249,18 @@ impl State {
         Ok(())
     }
 
+    /// The id and the name of a connector's node: by that id, or by a name that nothing else has.
+    fn find_node(&self, text: &str) -> Option<(String, String)> {
+        let each = self.terms.clusters.iter().flat_map(|(cluster, nodes)| {
+            nodes.iter().map(move |node| {
+                (nodes::host_id(cluster, &node.identity.name), node.identity.name.clone())
+            })
+        });
+        let is_an_agents = self.hosts.values().any(|host| &*host.id == text || &*host.name == text);
+        let mut found = each.filter(|(id, name)| id == text || name == text && !is_an_agents);
+        found.next().filter(|_| found.next().is_none())
+    }
+
     /// By id, or else by a name that only one host has, or only one that reports.
     fn find_host(&self, text: &str) -> Result<&InventoriedHost> {
         if let Some(host) = self.hosts.values().find(|host| &*host.id == text) {
@@ -237,6 +283,7 @@ impl State {
             Edited::Settings => self.log("settings", None, None, reason),
             Edited::Team(name) => self.log("team", Some(name), None, reason),
             Edited::Cordon(_) => self.log("cordon", None, None, reason),
+            Edited::Cluster(_) => {}
         }
         self.changes.terms.insert(edited);
         self.rebuild();

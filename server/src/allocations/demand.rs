@@ -19,12 +19,20 @@ const MOST_POINTS: i64 = 200;
 
 /// What a pass adds to a pool's row.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub(super) struct Tally {
+pub struct Tally {
     pub samples: i32,
     pub supply_gpus: i64,
     pub demand_gpus: i64,
     pub starts: i32,
     pub waited_ms: Millis,
+}
+
+/// A pool that a connector manages is tallied from its reports alone.
+#[derive(Clone, Copy, Debug, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "lowercase")]
+pub enum Source {
+    Scheduler,
+    Connector,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -47,10 +55,10 @@ pub struct DemandPoint {
     pub figures: DemandFigures,
 }
 
-/// Null where the scheduler was not in use, or nothing started.
+/// Null where neither the scheduler nor a connector was in use, or nothing started.
 #[derive(Clone, Copy, Debug, Default, Serialize, ToSchema, sqlx::FromRow)]
 pub struct DemandFigures {
-    /// GPUs that the scheduler had given out or could give, on average.
+    /// GPUs that were given out or could be, on average.
     pub supply_gpus: Option<f64>,
     /// GPUs that were allocated or waited for, on average.
     pub demand_gpus: Option<f64>,
@@ -59,27 +67,31 @@ pub struct DemandFigures {
     pub mean_wait_minutes: Option<f64>,
 }
 
-pub(super) async fn add(
+pub fn bucket(time: i64) -> i64 {
+    time - time % BUCKET_SECONDS
+}
+
+pub async fn add(
     db: &mut PgConnection,
     organisation: OrganisationId,
-    now: i64,
+    (bucket, source): (i64, Source),
     tallies: &BTreeMap<PoolName, Tally>,
 ) -> Result<()> {
     let query = sqlx::query(
-        "INSERT INTO demand SELECT $1, $2, pool.*, tally.*
+        "INSERT INTO demand SELECT $1, $2, pool.*, $4, tally.*
          FROM jsonb_array_elements($3) AS pair,
               jsonb_to_record(pair -> 0) AS pool (cluster text, model text),
               jsonb_to_record(pair -> 1) AS tally (samples integer, supply_gpus bigint,
                   demand_gpus bigint, starts integer, waited_ms bigint)
-         ON CONFLICT (organisation_id, bucket, cluster, model) DO UPDATE
+         ON CONFLICT (organisation_id, bucket, cluster, model, source) DO UPDATE
          SET samples = demand.samples + excluded.samples,
              supply_gpus = demand.supply_gpus + excluded.supply_gpus,
              demand_gpus = demand.demand_gpus + excluded.demand_gpus,
              starts = demand.starts + excluded.starts,
              waited_ms = demand.waited_ms + excluded.waited_ms",
     );
-    let query = query.bind(organisation).bind(now - now % BUCKET_SECONDS);
-    query.bind(sqlx::types::Json(Vec::from_iter(tallies))).execute(db).await?;
+    let query = query.bind(organisation).bind(bucket);
+    query.bind(sqlx::types::Json(Vec::from_iter(tallies))).bind(source).execute(db).await?;
     Ok(())
 }
 

@@ -47,7 +47,7 @@ pub(super) struct Rehearsal {
 impl State {
     pub(super) fn rehearse(&mut self, mut request: Request) -> Result<Rehearsal> {
         request::check(&mut request)?;
-        let ((_, job), paused) = (self.admit(request)?, self.head.paused);
+        let ((_, job), paused) = (self.admit(request, None)?, self.head.paused);
         let Built { planner, layout } = self.built();
         Ok(Rehearsal { planner: planner.clone(), layout: Arc::clone(layout), job, paused })
     }

@@ -317,7 +317,13 @@ impl Executor {
             bookings::write(db, organisation, now, [&changes.booked, &booked]).await?;
         }
         if !changes.demand.is_empty() {
-            demand::add(db, organisation, now, &changes.demand).await?;
+            demand::add(
+                db,
+                organisation,
+                (demand::bucket(now), demand::Source::Scheduler),
+                &changes.demand,
+            )
+            .await?;
         }
         if !changes.loans.is_empty() {
             loans::add(db, organisation, &changes.loans).await?;

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use gpuherd_scheduler::{GpuSet, Host, HostIndex, Job, Part, PoolName, Site, Status, millis};
+use gpuherd_scheduler::{
+    GpuSet, Host, HostIndex, Job, Part, PoolName, Shape, Site, Status, millis,
+};
 
+use super::nodes::{self, ManagedNode};
 use super::record::{Held, Record};
 use super::request;
 use super::terms::Terms;
@@ -26,6 +29,8 @@ struct Builder {
     uuids: Vec<Vec<Arc<str>>>,
     places: HashMap<Arc<str>, (HostIndex, usize)>,
     has_strays: bool,
+    /// Connectors' hosts, each with how many of its slots cannot be used.
+    unusable: Vec<(HostIndex, u32)>,
 }
 
 /// Whether each drains. A GPU's cordon goes with it to another host.
@@ -33,6 +38,8 @@ struct Builder {
 struct Cordons<'a> {
     by_host: HashMap<&'a str, bool>,
     by_uuid: HashMap<&'a str, bool>,
+    /// On the host or on any of its GPUs.
+    within_host: HashMap<&'a str, bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,19 +58,26 @@ impl Layout {
     ) -> (Self, Vec<Job>) {
         let mut cordons = Cordons::default();
         for own in terms.cordons.values() {
+            *cordons.within_host.entry(&own.host_id).or_default() |= own.drain;
             match &own.device {
                 Some(uuid) => *cordons.by_uuid.entry(uuid).or_default() |= own.drain,
                 None => *cordons.by_host.entry(&own.host_id).or_default() |= own.drain,
             }
         }
         let mut builder = Builder::default();
+        let mut connected = HashSet::default();
+        for (cluster, nodes) in &terms.clusters {
+            nodes.iter().for_each(|node| builder.add_node(cluster, node, &cordons));
+            connected.extend(nodes.iter().filter_map(|node| node.identity.agent.as_deref()));
+        }
         // A GPU that has moved is listed by two hosts, and belongs to the one that reports.
         for (numbers, standing) in [
             (&standings.present, Standing::Present),
             (&standings.awaited, Standing::Awaited),
             (&standings.silent, Standing::Silent),
         ] {
-            for host in numbers.iter().filter_map(|number| hosts.get(number)) {
+            let hosts = numbers.iter().filter_map(|number| hosts.get(number));
+            for host in hosts.filter(|host| !connected.contains(&*host.id)) {
                 builder.add_host(host, standing, &cordons);
             }
         }
@@ -72,7 +86,8 @@ impl Layout {
             let parts = record.progress.parts.iter().map(|held| builder.part(held)).collect();
             job(record, *teams.get(&*record.request.team)?, parts)
         };
-        let jobs = records.filter_map(job).collect();
+        let jobs = Vec::from_iter(records.filter_map(job));
+        builder.close_slots(&jobs);
         (builder.finish(terms), jobs)
     }
 
@@ -95,12 +110,17 @@ pub fn job(
     parts: Vec<Part>,
 ) -> Option<Job> {
     let (reserved, since, evictions) = (progress.reserved, progress.since, progress.evictions);
-    let new = Job::new(*id, team, Arc::new(request::shape(request)), progress.submitted);
+    let tie = progress.tie.as_ref();
+    let shape = Shape { group: tie.map(|tie| tie.group.clone()), ..request::shape(request) };
+    let new = Job::new(*id, team, Arc::new(shape), progress.submitted);
     Some(Job {
         priority: request.priority,
         grace: request.grace_seconds.map_or(new.grace, millis),
         time_limit: request.time_limit_seconds.map(millis),
-        lease_until: Some(progress.lease_until),
+        // A connector that is away must cost no job its GPUs.
+        lease_until: tie.is_none().then_some(progress.lease_until),
+        lingers: tie.is_some(),
+        is_shielded: tie.is_some_and(|tie| tie.is_shielded),
         status: Status { phase: progress.phase?, reserved, since, evictions, parts },
         ..new
     })
@@ -145,6 +165,7 @@ impl Builder {
                 nvlink_groups: groups,
                 milli_cpus: inventory.cpu_count.map(|count| share(u64::from(count) * 1_000)),
                 memory_bytes: inventory.memory_bytes.map(share),
+                groups: None,
             };
             let pool =
                 PoolName { cluster: cluster.cloned().unwrap_or_default(), model: model.clone() };
@@ -153,6 +174,53 @@ impl Builder {
             self.places.extend(
                 gpus.iter().enumerate().map(|(at, gpu)| (Arc::clone(&gpu.uuid), (index, at))),
             );
+        }
+    }
+
+    /// The cluster deals with a node that is down, so nothing on one is ever lost here.
+    fn add_node(&mut self, cluster: &str, node: &ManagedNode, cordons: &Cordons) {
+        let (id, count) =
+            (nodes::host_id(cluster, &node.identity.name), node.gpus.min(GpuSet::CAPACITY as u32));
+        let ids = [Some(&id), node.identity.agent.as_ref()].into_iter().flatten();
+        let drains = ids.filter_map(|id| cordons.within_host.get(&**id)).max();
+        let all_if = |holds: bool| GpuSet::first(if holds { count } else { 0 });
+        let slots =
+            Vec::from_iter((0..count).map(|place| Arc::<str>::from(nodes::slot(&id, place))));
+        let host = Host {
+            id: id.into(),
+            name: node.identity.name.as_str().into(),
+            tags: Arc::new(node.tags.clone()),
+            installed: count,
+            usable: all_if(drains.is_none()),
+            draining: all_if(drains == Some(&true)),
+            milli_cpus: node.milli_cpus,
+            memory_bytes: node.memory_bytes,
+            groups: Some(node.groups.clone()),
+            ..Host::default()
+        };
+        let pool = PoolName { cluster: cluster.to_owned(), model: node.identity.model.clone() };
+        let index = self.push(pool, host, slots.clone());
+        self.places.extend(slots.into_iter().zip(0..).map(|(slot, at)| (slot, (index, at))));
+        self.unusable.push((index, node.unusable_gpus.saturating_sub(node.gpus - count)));
+    }
+
+    /// Any slots will do, so those go first that no allocation has, and then those that are only claimed.
+    fn close_slots(&mut self, jobs: &[Job]) {
+        if self.unusable.iter().all(|&(_, count)| count == 0) {
+            return;
+        }
+        let mut uses = vec![[GpuSet::default(); 2]; self.hosts.len()];
+        for Job { status, .. } in jobs {
+            status.parts.iter().for_each(|part| {
+                uses[part.host][usize::from(status.phase.is_queued())] |= part.gpus
+            });
+        }
+        for &(index, count) in &self.unusable {
+            let ([held, claimed], usable) = (uses[index], &mut self.hosts[index].usable);
+            let in_order = [*usable - held - claimed, claimed - held, held]
+                .into_iter()
+                .flat_map(GpuSet::places);
+            *usable = *usable - in_order.take(count as usize).collect();
         }
     }
 

@@ -10,7 +10,10 @@ pub mod events;
 pub mod executor;
 mod layout;
 pub mod loans;
+pub mod nodes;
+mod orders;
 mod pressure;
+mod reconcile;
 mod record;
 mod request;
 pub mod retention;
@@ -23,6 +26,7 @@ mod views;
 mod wakes;
 
 pub use self::dry_run::DryRun;
+pub use self::orders::Answer;
 pub use self::pressure::{Pressure, Waiting};
 pub use self::record::{Listing, submissions};
 pub use self::request::parse as parse_request;

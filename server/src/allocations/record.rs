@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 
+use super::nodes;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
@@ -39,6 +40,20 @@ pub struct Progress {
     pub reason: Reason,
     pub submitted_at: DateTime<Utc>,
     pub since_at: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tie: Option<Tie>,
+}
+
+/// What ties an allocation to a unit of the cluster that its request names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tie {
+    pub key: String,
+    pub group: String,
+    /// Its jobs, as agents name them.
+    pub workloads: Vec<String>,
+    pub is_shielded: bool,
+    pub reclaims_idle: bool,
+    pub note: Option<Reason>,
 }
 
 /// GPUs on one host, by names that outlast any numbering.
@@ -70,7 +85,12 @@ impl Held {
         Placement {
             host: self.host.to_string(),
             host_id: self.host_id.to_string(),
-            devices: self.devices.iter().map(ToString::to_string).collect(),
+            devices: self
+                .devices
+                .iter()
+                .filter(|own| !nodes::is_slot(own))
+                .map(ToString::to_string)
+                .collect(),
             release_by: self.release_by.map(|time| wall_time(time, paused)),
         }
     }

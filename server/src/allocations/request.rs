@@ -117,5 +117,6 @@ pub(super) fn shape(request: &Request) -> Shape {
         on_hosts: request.on_hosts.clone(),
         selector: request.selector.clone(),
         topology: request.topology.unwrap_or_default(),
+        group: None,
     }
 }

@@ -25,6 +25,7 @@ pub async fn apply(store: &Store) -> Result<()> {
         "WITH bookings AS (DELETE FROM bookings WHERE until < $1),
               demand AS (DELETE FROM demand WHERE bucket < $2),
               loans AS (DELETE FROM loans WHERE bucket < $2),
+              jobs AS (DELETE FROM cluster_jobs WHERE state = 'ended' AND ended_at < $2),
               events AS (DELETE FROM events WHERE time < $3)
          DELETE FROM allocations WHERE state = 'ended' AND since < $3",
     );

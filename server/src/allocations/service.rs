@@ -80,7 +80,7 @@ impl Scheduler {
         self.desks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn send<C: Send + 'static, T: Send + 'static>(
+    pub(super) async fn send<C: Send + 'static, T: Send + 'static>(
         &self,
         organisation: OrganisationId,
         key: Option<String>,

@@ -138,6 +138,7 @@ impl State {
         let (id, Progress { version, lease_until, .. }) = (record.id, record.progress.clone());
         let is_renewal = self.records.get(&id).is_some_and(|own| own.progress.version == version);
         match &mut self.built {
+            Some(_) if is_renewal && record.progress.tie.is_some() => {}
             Some(built) if is_renewal => built.planner.renew(id, lease_until),
             _ => self.rebuild(),
         }
@@ -235,9 +236,11 @@ impl State {
             if matches!(action, Action::Started { .. } | Action::Requeued | Action::Ended(_)) {
                 progress.since_at = wall_time;
             }
-            let reason = progress.reason.clone();
+            let (reason, is_tied) = (progress.reason.clone(), progress.tie.is_some());
             self.log(action.kind(), None, Some(id), reason);
-            if let Action::Started { pool, waited, .. } = action {
+            if let Action::Started { pool, waited, .. } = action
+                && !is_tied
+            {
                 let tally = self.changes.demand.entry(site.pools[pool].clone()).or_default();
                 (tally.starts, tally.waited_ms) = (tally.starts + 1, tally.waited_ms + waited);
             }
@@ -274,7 +277,12 @@ impl State {
 
     pub(super) fn sample_demand(&mut self) {
         self.head.sampled_at = self.head.alive_at;
-        for pool in self.built().planner.pools() {
+        let Built { planner, layout } = self.built();
+        let managed = layout.site.hosts.iter().filter(|host| host.groups.is_some());
+        let managed = BTreeSet::from_iter(managed.map(|host| host.pool));
+        for (_, pool) in
+            planner.pools().into_iter().enumerate().filter(|(at, _)| !managed.contains(at))
+        {
             let name = PoolName { cluster: pool.cluster, model: pool.model };
             let tally = self.changes.demand.entry(name).or_default();
             tally.samples += 1;

@@ -1,4 +1,4 @@
-//! What admins set: the settings, the teams and the cordons.
+//! What admins set: the settings, the teams and the cordons. And the nodes that connectors manage.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 use utoipa::ToSchema;
 
+use super::nodes::ManagedNode;
 use crate::accounts::OrganisationId;
 use crate::error::{Result, check_text, require};
 
@@ -21,6 +22,7 @@ pub struct Terms {
     pub settings: Settings,
     pub teams: BTreeMap<String, Team>,
     pub cordons: BTreeMap<i64, Cordon>,
+    pub clusters: BTreeMap<String, Vec<ManagedNode>>,
 }
 
 /// It replaces all that the team had.
@@ -77,6 +79,7 @@ pub enum Edited {
     Settings,
     Team(String),
     Cordon(i64),
+    Cluster(String),
 }
 
 impl TeamTerms {
@@ -140,11 +143,13 @@ impl Terms {
                     coalesce((SELECT jsonb_object_agg(name, team) FROM teams
                               WHERE organisation_id = $1), '{}'),
                     coalesce((SELECT jsonb_object_agg(id, cordon) FROM cordons
+                              WHERE organisation_id = $1), '{}'),
+                    coalesce((SELECT jsonb_object_agg(cluster, nodes) FROM managed_nodes
                               WHERE organisation_id = $1), '{}')",
         );
-        let (Json(settings), Json(teams), Json(cordons)) =
+        let (Json(settings), Json(teams), Json(cordons), Json(clusters)) =
             query.bind(organisation).fetch_one(db).await?;
-        Ok(Self { settings, teams, cordons })
+        Ok(Self { settings, teams, cordons, clusters })
     }
 
     pub async fn write(
@@ -177,6 +182,18 @@ impl Terms {
                 Some(cordon) => {
                     query("INSERT INTO cordons VALUES ($1, $2, $3)").bind(id).bind(Json(cordon))
                 }
+            },
+            Edited::Cluster(name) => match self.clusters.get(name) {
+                None => {
+                    query("DELETE FROM managed_nodes WHERE organisation_id = $1 AND cluster = $2")
+                        .bind(name)
+                }
+                Some(nodes) => query(
+                    "INSERT INTO managed_nodes VALUES ($1, $2, $3)
+                     ON CONFLICT (organisation_id, cluster) DO UPDATE SET nodes = $3",
+                )
+                .bind(name)
+                .bind(Json(nodes)),
             },
         };
         query.execute(db).await?;

@@ -36,7 +36,7 @@ pub struct Timeline {
 pub struct HostLine {
     pub id: String,
     pub name: String,
-    /// UUIDs, in the host's order.
+    /// UUIDs, in the host's order. A connector's host has numbered slots instead.
     pub devices: Vec<String>,
     /// Now: reporting, not cordoned, and not held by work from outside the scheduler.
     pub usable_gpus: u32,
@@ -62,7 +62,7 @@ pub struct Span {
 
 impl State {
     fn host_lines(&mut self, pool: &PoolName, skip: usize) -> Result<Vec<HostLine>> {
-        let cordons = self.cordons();
+        let (cordons, cordoned_nodes) = (self.cordons(), self.cordoned_nodes(&pool.cluster));
         let layout = &self.built().layout;
         let site = Arc::clone(&layout.site);
         let pool =
@@ -78,7 +78,8 @@ impl State {
                 devices: uuids.iter().map(ToString::to_string).collect(),
                 usable_gpus: host.usable.len(),
                 lost_gpus: host.lost.len(),
-                cordoned: cordons.iter().any(|cordon| *cordon.host_id == *host.id),
+                cordoned: cordons.iter().any(|cordon| *cordon.host_id == *host.id)
+                    || cordoned_nodes.contains_key(&*host.name),
                 spans: Vec::new(),
             });
         Ok(lines.collect())

@@ -69,7 +69,8 @@ impl State {
 
     pub(super) fn view(&self, record @ Record { request, progress, .. }: &Record) -> Allocation {
         let (state, most_grace) = (record.state(), self.terms.settings.max_grace_seconds);
-        let is_leased = progress.phase.is_some_and(|phase| phase != Phase::Ending);
+        let is_leased =
+            progress.tie.is_none() && progress.phase.is_some_and(|phase| phase != Phase::Ending);
         Allocation {
             id: record.id.to_string(),
             version: progress.version,
@@ -79,7 +80,7 @@ impl State {
             reason: progress.reason.clone(),
             request: Request {
                 hosts: Some(request.hosts.or(request.min_hosts).unwrap_or(1)),
-                lease_seconds: Some(request::lease_seconds(request)),
+                lease_seconds: progress.tie.is_none().then(|| request::lease_seconds(request)),
                 grace_seconds: Some(request.grace_seconds.unwrap_or(most_grace).min(most_grace)),
                 ..request.clone()
             },
@@ -89,6 +90,7 @@ impl State {
             submitted_at: progress.submitted_at,
             since: progress.since_at,
             lease_expires_at: is_leased.then(|| self.wall_time(progress.lease_until)),
+            workloads: progress.tie.as_ref().map(|tie| tie.workloads.clone()).unwrap_or_default(),
         }
     }
 

@@ -6,6 +6,7 @@ mod auth;
 mod body;
 mod budgets;
 mod carbon;
+mod clusters;
 mod commitments;
 mod costs;
 mod destinations;
@@ -80,7 +81,7 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 
 /// Every route is in a group, which says what scope its token needs.
 fn routes() -> OpenApiRouter<App> {
-    use Permission::{Admin, Enrol, Ingest, Read, Schedule};
+    use Permission::{Admin, Connect, Enrol, Ingest, Read, Schedule};
     let open = [
         routes!(health::alive),
         routes!(health::ready),
@@ -97,6 +98,8 @@ fn routes() -> OpenApiRouter<App> {
         routes!(fleet::list_metrics),
         routes!(workloads::list_workloads),
         routes!(workloads::get_workload),
+        routes!(clusters::list_clusters),
+        routes!(clusters::list_jobs),
         routes!(hosts::list_hosts),
         routes!(hosts::get_host),
         routes!(hosts::list_xids),
@@ -147,6 +150,7 @@ fn routes() -> OpenApiRouter<App> {
         routes!(history::get_history_limits),
         routes!(history::find_coverage),
         routes!(hosts::change_host),
+        routes!(clusters::remove_cluster),
         routes!(team_rules::list_rules, team_rules::create_rule),
         routes!(team_rules::preview_rule),
         routes!(team_rules::delete_rule),
@@ -196,6 +200,7 @@ fn routes() -> OpenApiRouter<App> {
     (open.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), OpenApiRouter::routes))
         .merge(needing(queued(&[Ingest]), [routes!(ingest::ingest)]))
         .merge(needing(queued(&[Admin]), [routes!(history::add_history)]))
+        .merge(needing(queued(&[Connect]), [routes!(clusters::report_cluster)]))
         .merge(needing(queries(&[Enrol]), [routes!(tokens::enrol_host)]))
         .merge(needing(queries(&[Read]), reading))
         .merge(needing(queued(&[Read]), [routes!(mcp::call_mcp)]))

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 
-use super::connection::ConnectionFlags;
 use super::prometheus;
 use super::table::{plain, print, print_json, table};
 use crate::imports::{FileOf, Preview};
+use gpuherd_client::ConnectionFlags;
 
 #[derive(Subcommand)]
 pub enum Source {

@@ -7,8 +7,8 @@ use clap::Args;
 use gpuherd_protocol::scheduling::{Allocation, AllocationList, State, TeamUse};
 use gpuherd_scheduler::words::duration;
 
-use super::connection::ConnectionFlags;
 use super::table::{print, print_json, say, table};
+use gpuherd_client::ConnectionFlags;
 
 #[derive(Args)]
 pub struct QueueFlags {

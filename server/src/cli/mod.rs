@@ -1,7 +1,6 @@
 //! The command line.
 
 mod config;
-mod connection;
 mod database;
 mod group;
 mod import;

@@ -17,9 +17,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use super::connection::ConnectionFlags;
 use super::group::Group;
 use super::table::say;
+use gpuherd_client::ConnectionFlags;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A wait's reason can change without the allocation changing, so it is asked again this often.

@@ -9,7 +9,7 @@ use gpuherd_scheduler::PoolName;
 
 use super::models::{self, Model};
 use crate::accounts::OrganisationId;
-use crate::allocations::Pressure;
+use crate::allocations::{Pressure, nodes};
 use crate::cost::budgets::{self, Budget};
 use crate::cost::{PriceBook, Rate};
 use crate::error::Result;
@@ -46,7 +46,8 @@ pub struct Host {
     /// Its newest sample had GPUs, and so says who holds them.
     pub shows_holders: bool,
     pub hides_holders: bool,
-
+    /// gpuherd schedules it through a connector, and can close only all of it.
+    pub is_connected: bool,
     pub trace: Trace,
     pub gpus: Range<usize>,
 }
@@ -71,7 +72,7 @@ pub struct Gpu {
 impl Host {
     /// Whether gpuherd's own scheduler has its GPUs.
     pub fn is_pooled(&self) -> bool {
-        self.life != Life::Personal && self.said.managed_by.is_none()
+        self.life != Life::Personal && self.said.managed_by.is_none() || self.is_connected
     }
 
     /// Whether a workload of this kind that it has shown may still be there, unseen.
@@ -142,6 +143,11 @@ impl Roster {
                 }
             }
         }
+        let connected = nodes::connected_hosts(&store.pool, organisation).await?;
+        roster
+            .hosts
+            .iter_mut()
+            .for_each(|host| host.is_connected = connected.contains(&host.said.id));
         for Pressure { pool, .. } in pools.iter().filter(|own| own.pool.quota_gpus > 0) {
             for gpu in &mut roster.gpus {
                 gpu.is_shared_out |= roster.hosts[gpu.host].is_pooled()
@@ -188,7 +194,7 @@ impl Roster {
         let hides = |code: &str| HIDES_HOLDERS.iter().any(|cause| cause.code() == code);
         self.hosts.push(Host {
             shows_holders: trace.last_reading == Some(status.last_sample_at.timestamp()),
-
+            is_connected: false,
             hides_holders: said.advice.iter().any(|problem| hides(&problem.code)),
             gpus: first..self.gpus.len(),
             number,

@@ -26,7 +26,7 @@ impl Encoding {
         }
     }
 
-    pub(super) fn expand(self, body: &[u8]) -> Result<Cow<'_, [u8]>> {
+    pub fn expand(self, body: &[u8]) -> Result<Cow<'_, [u8]>> {
         let (name, expanded) = match self {
             Self::Identity if body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5") => {
                 return Err(Error::Malformed(

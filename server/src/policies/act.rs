@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use chrono::TimeDelta;
+use gpuherd_protocol::scheduling::Allocation;
 use gpuherd_scheduler::JobId;
 use sqlx::{Postgres, Transaction};
 
@@ -17,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::findings::{Record, Roster};
 use crate::format;
 use crate::gate::Gate;
-use crate::telemetry::Store;
+use crate::telemetry::{Store, workloads};
 
 /// Each takes a turn of the scheduler. The rest wait for the next pass.
 const MOST_TAKEN_IN_A_PASS: usize = 100;
@@ -37,8 +38,10 @@ pub async fn act(
     let (now, policies) = (store.clock.now(), settings::load(&store.pool, organisation).await?);
     let since = now - TimeDelta::seconds(bad_gpus::REPEAT_SECONDS);
     let actions = &actions::recent(&store.pool, organisation, since).await?;
-    let suspects = idle::suspects(findings).filter(|_| policies.idle_allocations.mode != Mode::Off);
-    let ids = Vec::from_iter(suspects.map(|(id, _)| id));
+    let idle = if policies.idle_allocations.mode == Mode::Off { &[] } else { findings };
+    let suspects =
+        &idle::suspects(idle, &tied((store, scheduler), organisation, roster, idle).await?);
+    let ids = Vec::from_iter(suspects.keys().copied());
     let (cordons, allocations) = match ids.is_empty() && !actions.iter().any(Action::is_in_force) {
         true => Default::default(),
         false => {
@@ -68,7 +71,7 @@ pub async fn act(
             now,
             policy: &policies.idle_allocations,
             roster,
-            findings,
+            suspects,
             actions,
             allocations,
             is_resuming,
@@ -94,6 +97,30 @@ pub async fn act(
         }
     }
     Ok(failure)
+}
+
+/// The allocations of the idle pods and Slurm jobs that the policy may reclaim, by their workloads' numbers.
+async fn tied(
+    (store, scheduler): (&Store, &Scheduler),
+    organisation: OrganisationId,
+    roster: &Roster,
+    findings: &[Record],
+) -> Result<BTreeMap<i64, JobId>> {
+    let members = idle::findings(findings).flat_map(|finding| &finding.members);
+    let connected = members.filter(|member| roster.host_of(member.gpu).is_connected);
+    let numbers = Vec::from_iter(connected.map(|member| member.workload));
+    if numbers.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let entries = workloads::entries(store, organisation, &numbers).await?;
+    let numbers = BTreeMap::from_iter(
+        entries.into_iter().map(|own| ((own.cluster.unwrap_or_default(), own.id), own.number)),
+    );
+    let read = move |state: &mut State| {
+        let found = state.reclaimable().filter_map(|(key, id)| Some((*numbers.get(&key)?, id)));
+        Ok(found.collect())
+    };
+    scheduler.read(organisation, read).await
 }
 
 /// Held by a pass and by a person's answer, so that an extension cannot cross a reclaim.
@@ -229,10 +256,14 @@ pub async fn undo(
             _ = grant(services, organisation, &action, allocation).await?
         }
         (Target::Allocation { allocation }, ActionKind::Reclaim) => {
-            let request = scheduler
+            let Allocation { request, workloads, .. } = scheduler
                 .get(organisation, &Teams::All, allocation, (None, Duration::ZERO))
-                .await?
-                .request;
+                .await?;
+            if !workloads.is_empty() {
+                return Err(Error::Conflict(format!(
+                    "id: action {id} stopped a job in a cluster; submit that again there"
+                )));
+            }
             let again =
                 scheduler.submit(organisation, request, Some(format!("undo-action-{id}"))).await?;
             action.text += &format!(" It was submitted again as allocation {}.", again.id);

@@ -204,7 +204,12 @@ impl<'a> Scene<'a> {
 
     fn gpus(&self, place: Place) -> Vec<usize> {
         match place {
-            Place::Device(_, uuid) => self.roster.find(uuid).into_iter().collect(),
+            Place::Device(_, uuid) => match self.roster.find(uuid) {
+                Some(gpu) if self.roster.host_of(gpu).is_connected => {
+                    self.roster.host_of(gpu).gpus.clone().collect()
+                }
+                gpu => gpu.into_iter().collect(),
+            },
             Place::Host(id) => self
                 .roster
                 .hosts
@@ -234,7 +239,11 @@ impl<'a> Scene<'a> {
         let Some(uuid) = device else { return format!("all of {host}") };
         let index =
             self.roster.find(uuid).map(|gpu| format!("GPU {}", self.roster.gpus[gpu].index));
-        format!("{} on {host}", index.as_ref().unwrap_or(uuid))
+        let gpu = index.as_ref().unwrap_or(uuid);
+        match self.roster.find(uuid).is_some_and(|gpu| self.roster.host_of(gpu).is_connected) {
+            true => format!("{host} (for its {gpu})"),
+            false => format!("{gpu} on {host}"),
+        }
     }
 
     fn cordon(&self, hardware: Hardware, trouble: &Trouble) -> Action {

@@ -30,14 +30,16 @@ impl<'a> Breaker<'a> {
         Self { roster, percent, out, pools }
     }
 
-    /// All of them or none. Any pool can spare one.
+    /// All of them or none. Any pool can spare one GPU, or one of a connector's hosts.
     pub fn take_out(&mut self, gpus: &[usize]) -> bool {
         let mut after = BTreeMap::<_, Count>::new();
         for &gpu in gpus.iter().filter(|gpu| !self.out.contains(gpu)) {
             let own = pool(self.roster, gpu);
             after.entry(own).or_insert(self.pools.get(&own).copied().unwrap_or_default()).out += 1;
         }
-        let fits = after.values().all(|own| own.out <= (own.all * self.percent / 100).max(1));
+        let is_connected = gpus.first().is_some_and(|&gpu| self.roster.host_of(gpu).is_connected);
+        let least = if is_connected { gpus.len() as u32 } else { 1 };
+        let fits = after.values().all(|own| own.out <= (own.all * self.percent / 100).max(least));
         if fits {
             self.pools.extend(after);
             self.out.extend(gpus);

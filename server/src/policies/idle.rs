@@ -1,6 +1,6 @@
 //! Warns the owner of an idle allocation, waits, and takes its GPUs back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use gpuherd_protocol::scheduling::{Allocation, State as Stage};
@@ -18,27 +18,54 @@ pub struct Scene<'a> {
     pub now: DateTime<Utc>,
     pub policy: &'a IdleAllocations,
     pub roster: &'a Roster,
-    pub findings: &'a [Record],
+    pub suspects: &'a BTreeMap<JobId, Suspect<'a>>,
     pub actions: &'a [Action],
     pub allocations: &'a BTreeMap<JobId, Allocation>,
     /// The service is just back, so a warning may have had no chance to be heeded.
     pub is_resuming: bool,
 }
 
-/// The allocations that have been found idle.
-pub fn suspects(findings: &[Record]) -> impl Iterator<Item = (JobId, &Record)> {
-    let idle =
-        findings.iter().filter(|own| own.rule == rules::allocated_idle::RULE.name && !own.is_quiet);
-    idle.filter_map(|own| Some((own.description.subject.allocation.as_ref()?.parse().ok()?, own)))
+/// An allocation that has been found idle. A connector's can be several pods, in several findings.
+pub struct Suspect<'a> {
+    findings: Vec<&'a Record>,
+    members: Vec<&'a Member>,
+}
+
+pub fn findings(all: &[Record]) -> impl Iterator<Item = &Record> {
+    all.iter().filter(|own| own.rule == rules::allocated_idle::RULE.name && !own.is_quiet)
+}
+
+/// `tied` has connectors' allocations, by the numbers of their workloads.
+pub fn suspects<'a>(
+    all: &'a [Record],
+    tied: &BTreeMap<i64, JobId>,
+) -> BTreeMap<JobId, Suspect<'a>> {
+    let mut suspects = BTreeMap::<_, Suspect>::new();
+    for finding in findings(all) {
+        let own = finding.description.subject.allocation.as_ref().and_then(|id| id.parse().ok());
+        for member in &finding.members {
+            let Some(id) = own.or(tied.get(&member.workload).copied()) else { continue };
+            let suspect = suspects
+                .entry(id)
+                .or_insert_with(|| Suspect { findings: Vec::new(), members: Vec::new() });
+            if suspect.findings.last().is_none_or(|last| last.id != finding.id) {
+                suspect.findings.push(finding);
+            }
+            suspect.members.push(member);
+        }
+    }
+    suspects
 }
 
 pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
-    let running = |(id, finding): (JobId, _)| {
-        Some((id, (finding, scene.allocations.get(&id).filter(|own| own.state == Stage::Running)?)))
+    let running = |(&id, suspect): (&JobId, _)| {
+        Some((id, (suspect, scene.allocations.get(&id).filter(|own| own.state == Stage::Running)?)))
     };
-    let suspects = suspects(scene.findings)
-        .filter(|(_, own)| policy.mode != Mode::Off && !policy.exempts(&own.tags));
-    let mut suspects = BTreeMap::<_, (&Record, _)>::from_iter(suspects.filter_map(running));
+    let is_exempt =
+        |suspect: &Suspect| suspect.findings.iter().any(|own| policy.exempts(&own.tags));
+    let suspects =
+        scene.suspects.iter().filter(|(_, own)| policy.mode != Mode::Off && !is_exempt(own));
+    let mut suspects = BTreeMap::<_, (&Suspect, _)>::from_iter(suspects.filter_map(running));
 
     let (mut steps, mut warnings) = (Vec::new(), BTreeMap::new());
     for action in scene.actions.iter().filter(|action| action.is_in_force()) {
@@ -58,9 +85,12 @@ pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
     }
     let mut suspects = Vec::from_iter(suspects);
     suspects.sort_by_key(|(_, (_, allocation))| !allocation.preemptible);
-    for (id, (finding, allocation)) in
-        suspects.into_iter().filter(|&(_, (finding, own))| scene.is_sure(finding, own))
+    for (id, (suspect, allocation)) in
+        suspects.into_iter().filter(|&(_, (suspect, own))| scene.is_sure(suspect, own))
     {
+        let Some(finding) = suspect.findings.iter().max_by_key(|own| own.first_seen) else {
+            continue;
+        };
         let (gpus, idle) = (
             format::counted(f64::from(allocation.gpus()), "GPU"),
             format::duration(finding.last_seen - finding.first_seen),
@@ -98,17 +128,18 @@ pub fn plan(scene @ &Scene { now, policy, .. }: &Scene) -> Vec<Step> {
 }
 
 /// After use or unknown time, a warning no longer says what is so.
-fn is_about(action: &Action, finding: &Record) -> bool {
+fn is_about(action: &Action, suspect: &Suspect) -> bool {
     let is_unbroken = |member: &Member| {
         member.latest.is_none()
             || member.sure_since.is_some_and(|time| time < action.time.timestamp())
     };
-    finding.id == action.finding && finding.members.iter().all(is_unbroken)
+    suspect.findings.iter().any(|own| own.id == action.finding)
+        && suspect.members.iter().copied().all(is_unbroken)
 }
 
 impl Scene<'_> {
     /// Every GPU that it holds is known to have been idle throughout, and up to a moment ago.
-    fn is_sure(&self, finding: &Record, allocation: &Allocation) -> bool {
+    fn is_sure(&self, suspect: &Suspect, allocation: &Allocation) -> bool {
         let is_sure = |member: &Member| {
             let age = self.now.timestamp() - member.last;
             member.sure_since.is_some()
@@ -116,9 +147,10 @@ impl Scene<'_> {
                 && member.mean >= KNOWN
                 && age < self.roster.host_of(member.gpu).patience_seconds()
         };
-        let mut held = allocation.placement.iter().flat_map(|place| &place.devices);
-        held.all(|uuid| {
-            finding.members.iter().any(|member| *member.uuid == **uuid && is_sure(member))
-        })
+        let sure = BTreeSet::from_iter(
+            suspect.members.iter().filter(|own| is_sure(own)).map(|own| &*own.uuid),
+        );
+        let mut named = allocation.placement.iter().flat_map(|place| &place.devices);
+        sure.len() >= allocation.gpus() as usize && named.all(|uuid| sure.contains(&**uuid))
     }
 }

@@ -250,6 +250,21 @@ pub async fn change(
     get(store, organisation, id).await
 }
 
+/// Those of them that have missed a sample.
+pub async fn mark_gone_if_quiet(
+    store: &Store,
+    organisation: OrganisationId,
+    ids: &[&str],
+) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE hosts SET changed_by = pg_current_xact_id()::text::bigint, gone_after = gone_after || last_sample_time
+         WHERE organisation_id = $1 AND key = ANY($2) AND imported IS NULL
+           AND last_sample_time <> ALL(gone_after) AND $3 - last_sample_time > 2 * interval_seconds",
+    );
+    query.bind(organisation).bind(ids).bind(store.clock.unix()).execute(&store.pool).await?;
+    Ok(())
+}
+
 pub async fn briefs(
     store: &Store,
     organisation: OrganisationId,

@@ -34,7 +34,7 @@ use crate::clock::Clock;
 use crate::error::Result;
 
 /// A host is silent after three intervals, and never sooner than this.
-const SILENT_AFTER_SECONDS: i64 = 120;
+pub const SILENT_AFTER_SECONDS: i64 = 120;
 /// For an ephemeral host.
 const GONE_AFTER_SECONDS: i64 = 900;
 

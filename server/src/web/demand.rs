@@ -21,7 +21,7 @@ pub struct Gauge {
 
 type Figure = fn(&DemandFigures) -> Option<f64>;
 
-/// None unless the scheduler was in use.
+/// None unless the scheduler or a connector was in use.
 pub fn gauges(demand: &Demand) -> Vec<Gauge> {
     let DemandFigures { supply_gpus, demand_gpus, starts, mean_wait_minutes } = demand.figures;
     let Some((supply, wanted)) = supply_gpus.zip(demand_gpus).filter(|&(supply, _)| supply > 0.0)
@@ -33,7 +33,7 @@ pub fn gauges(demand: &Demand) -> Vec<Gauge> {
         [("Supply", |own| own.supply_gpus), ("Demand", |own| own.demand_gpus)];
     let against_supply = Gauge {
         label: "Demand against supply",
-        meaning: "GPUs allocated or waited for, over the usable GPUs in the scheduler's pools.",
+        meaning: "GPUs allocated or waited for, over the usable GPUs in the scheduler's pools and in connectors' clusters.",
         figure: format::percent(100.0 * wanted / supply),
         detail: format!(
             "{} of {} GPUs on average · target above 100%",
@@ -45,7 +45,7 @@ pub fn gauges(demand: &Demand) -> Vec<Gauge> {
     };
     let wait = Gauge {
         label: "Wait time",
-        meaning: "The mean time in the queue of the allocations that started. One that was preempted counts again.",
+        meaning: "The mean time in the queue of the allocations, pods and Slurm jobs that started. One that was preempted counts again.",
         figure: mean_wait_minutes
             .map_or(format::ABSENT.into(), |minutes| words::duration((minutes * 60_000.0) as i64)),
         detail: format!(

@@ -15,6 +15,7 @@ mod funnel;
 mod link;
 mod overview;
 mod page;
+mod queues;
 mod recommendations;
 mod scheduler;
 mod session;
@@ -49,6 +50,8 @@ pub fn router() -> Router<App> {
         .route(fleet::regions::MAP_PATH, get(fleet::regions::map))
         .route(fleet::regions::SUGGESTIONS_PATH, get(fleet::regions::suggestions))
         .route(link::WORKLOADS, get(workloads::list))
+        .route(queues::PATH, get(queues::show))
+        .route("/workloads/queues/delete", post(queues::delete))
         .route("/workloads/{number}", get(workloads::show))
         .merge(recommendations::router())
         .merge(scheduler::router())

@@ -3,6 +3,7 @@
 use askama::Template;
 use axum::extract::{Path, RawQuery, State};
 use gpuherd_protocol::Metric;
+use gpuherd_protocol::clusters::JobState;
 
 use super::cell::{Cell, Tile};
 use super::chart::Chart;
@@ -13,6 +14,7 @@ use super::recommendations::Shortlist;
 use super::{format, funnel};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
+use crate::clusters::queue::{self, ClusterJob, JobQuery};
 use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::findings::list::FindingQuery;
@@ -21,6 +23,7 @@ use crate::fleet::{WorkloadOrder, WorkloadRow, WorkloadTable};
 use crate::telemetry::Window;
 
 const ROWS: usize = 100;
+const WAITING_ROWS: usize = 5;
 const MOST_GPUS: usize = 1_000;
 /// A GPU whose SM activity is under this share of its job's median is marked.
 const STRAGGLER_SHARE: f64 = 0.8;
@@ -60,6 +63,8 @@ struct ListPage {
     viewer: Viewer,
     frame: Frame,
     table: WorkloadTable,
+    /// In clusters' queues, for longest.
+    waiting: Vec<ClusterJob>,
 }
 
 #[derive(Template)]
@@ -107,7 +112,26 @@ pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
     let used = Window { from: table.from.timestamp(), to: table.to.timestamp() };
     frame.custom |= used.from < frame.window.from;
     frame.window = used;
-    render(&ListPage { viewer, frame, table })
+    let search =
+        Some(query.search.trim()).filter(|text| !text.is_empty()).map(crate::parameters::storable);
+    // The filters are on tags that only work on GPUs has.
+    let is_filtered = frame
+        .parameters
+        .pairs()
+        .any(|(name, _)| name != "q" && crate::parameters::FILTER.contains(&name));
+    let waiting = match is_filtered {
+        true => Vec::new(),
+        false => {
+            queue::list(
+                &app.store,
+                viewer.organisation,
+                &JobQuery { search, limit: WAITING_ROWS, ..JobQuery::default() },
+            )
+            .await?
+            .jobs
+        }
+    };
+    render(&ListPage { viewer, frame, table, waiting })
 }
 
 pub async fn show(

@@ -12,12 +12,14 @@ use super::question::Question;
 use super::traces::{self, Jobs, MOST_JOBS};
 use crate::accounts::OrganisationId;
 use crate::allocations::{self, Terms};
+use crate::clusters::jobs::Past;
 use crate::cost::settings;
 use crate::error::{Result, require};
 use crate::fleet::{self, Derived, Filter, Fleet, Grouping, Tenures};
-use crate::format;
+use crate::ownership::{self, TEAM};
 use crate::telemetry::workloads::{self, Life};
 use crate::telemetry::{DAY, HOUR, Level, Store, Window};
+use crate::{clusters, format};
 
 /// Stands for work that has none.
 pub const NO_TEAM: &str = "(no team)";
@@ -43,13 +45,28 @@ pub async fn gather(
         ..Outcome::default()
     };
     let (mut jobs, mut gpus) = (Jobs::default(), question.gpus);
-    if let Some(KnownPool { name, gpus: last_seen, .. }) = &pool {
+    if let Some(KnownPool { name, gpus: last_seen, reported, .. }) = &pool {
         let (fleet, filter) = (Fleet::open(store, organisation.admins()).await?, filter(name)?);
         let most = measure(&fleet, window, &filter, &mut outcome).await?;
         gpus = gpus.or(most).or(Some(*last_seen));
         if question.trace.is_none() {
-            let tenures = fleet.tenures(window, &filter, MOST_JOBS).await?;
-            jobs = own_jobs(store, organisation, window, tenures, &mut outcome).await?;
+            // A connector knows better than agents, for as long as it has been there.
+            let reported = reported
+                .filter(|own| own.to > window.to - DAY)
+                .map(|own| Window { from: own.from.max(window.from), ..own });
+            let before = Window {
+                to: reported.map_or(window.to, |own| Level::Minute.floor(own.from)),
+                ..window
+            };
+            if before.seconds() > 0 {
+                let before = before.snapped(store.retention.minutes_kept_from(store.clock.unix()));
+                let tenures = fleet.tenures(before, &filter, MOST_JOBS).await?;
+                jobs = own_jobs(store, organisation, before, tenures, &mut outcome).await?;
+            }
+            if let Some(reported) = reported {
+                add_reported_jobs(store, organisation, (name, reported), &mut jobs, &mut outcome)
+                    .await?;
+            }
             outcome.source = format!("The history of {name}");
         }
     }
@@ -159,8 +176,8 @@ async fn own_jobs(
     outcome.assumptions.extend((without > 0).then(|| {
         format!(
             "History has no queue times for {} of its {}, which are taken to have been submitted as they started. \
-             Any real waits are hidden, so today's fleet looks better than it was. Import sacct's output, or \
-             schedule through gpuherd, to have them.",
+             Any real waits are hidden, so today's fleet looks better than it was. Run a connector, import \
+             sacct's output, or schedule through gpuherd, to have them.",
             format::count(without as f64), format::counted(jobs.jobs.len() as f64, "job")
         )
     }));
@@ -176,6 +193,47 @@ async fn own_jobs(
         )
     }));
     Ok(jobs)
+}
+
+/// Each as far as it lies in the window.
+async fn add_reported_jobs(
+    store: &Store,
+    organisation: OrganisationId,
+    (pool, window): (&PoolName, Window),
+    jobs: &mut Jobs,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let past = clusters::jobs::past(
+        &store.pool,
+        organisation,
+        [&pool.cluster, &pool.model],
+        window,
+        MOST_JOBS + 1,
+    )
+    .await?;
+    require!(
+        past.len() + jobs.jobs.len() <= MOST_JOBS,
+        "days: gives over {MOST_JOBS} jobs; ask for fewer days"
+    );
+    let rules = ownership::book(&store.pool, organisation).await?;
+    outcome.jobs_with_queue_times += past.len();
+    for Past { tags, gpus, queued_at, started_at, until } in past {
+        let tags = rules.apply(&tags, started_at);
+        let team = [TEAM, "namespace", "account"].into_iter().find_map(|key| tags.get(key));
+        let team = jobs.team(team.map_or(NO_TEAM, String::as_str))?;
+        jobs.jobs.push(TraceJob {
+            team,
+            submitted: queued_at.max(window.from) * 1_000,
+            duration: (until - started_at.max(window.from)).max(1) * 1_000,
+            gpus: gpus.clamp(1, 1 << 20) as u32,
+        });
+    }
+    outcome.assumptions.push(format!(
+        "From {}, jobs and their queue times are as the cluster's connector reported them. Each pod is a job of its \
+         own, and one with no team counts under its namespace or account.",
+        crate::clock::rfc3339(window.from)
+    ));
+    Ok(())
 }
 
 /// Each team's GPUs today, and a sentence on how that is known.

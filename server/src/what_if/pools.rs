@@ -6,7 +6,9 @@ use gpuherd_scheduler::PoolName;
 use sqlx::PgPool;
 
 use crate::accounts::OrganisationId;
+use crate::clusters::registry;
 use crate::error::{Error, Result};
+use crate::telemetry::Window;
 
 const MOST_POOLS: i64 = 1_000;
 
@@ -28,6 +30,8 @@ pub struct KnownPool {
     pub gpus_per_host: u32,
     /// GPUs on hosts with a `team` tag.
     pub owned: BTreeMap<String, u32>,
+    /// From its connector's first report to its last.
+    pub reported: Option<Window>,
 }
 
 /// The largest first. Hosts that are gone count too, since their history does.
@@ -58,6 +62,21 @@ pub async fn list(pool: &PgPool, organisation: OrganisationId) -> Result<Vec<Kno
         );
         own.gpus += gpus;
         team.into_iter().for_each(|team| *own.owned.entry(team).or_default() += gpus);
+    }
+    for cluster in registry::list(pool, organisation, 0).await? {
+        for own in cluster.pools.into_iter().filter(|own| own.gpus > 0) {
+            let name = PoolName { cluster: cluster.name.clone(), model: own.model };
+            let known = pools.entry(name.clone()).or_insert(KnownPool {
+                name,
+                gpus_per_host: own.gpus_per_node,
+                ..KnownPool::default()
+            });
+            known.gpus = known.gpus.max(own.gpus.try_into().unwrap_or(u32::MAX));
+            known.reported = Some(Window {
+                from: cluster.first_reported_at.timestamp(),
+                to: cluster.reported_at.timestamp(),
+            });
+        }
     }
     let mut pools = Vec::from_iter(pools.into_values());
     pools.sort_by_key(|own| std::cmp::Reverse(own.gpus));

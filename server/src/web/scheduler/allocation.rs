@@ -65,6 +65,8 @@ pub async fn extend(
 
 impl AllocationPage {
     fn workload(&self) -> Link {
-        Link::to(WORKLOADS).and("q", format_args!("allocation-{}", self.allocation.id))
+        let own = self.allocation.workloads.first().cloned();
+        Link::to(WORKLOADS)
+            .and("q", own.unwrap_or_else(|| format!("allocation-{}", self.allocation.id)))
     }
 }

@@ -1,6 +1,6 @@
 //! The Scheduler page: pools, teams, the queue, a timeline of hosts, and the history.
 
-mod allocation;
+pub mod allocation;
 mod ask;
 mod cordons;
 mod lanes;

@@ -119,6 +119,9 @@ fn meaning(scope: &Permission) -> &'static str {
         Permission::Enrol => {
             "For agents, which exchange it for a token of their own host. It goes alone"
         }
+        Permission::Connect => {
+            "For a connector: reporting a Kubernetes or Slurm cluster, and scheduling there"
+        }
         Permission::Admin => "Every route",
     }
 }

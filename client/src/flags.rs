@@ -1,9 +1,14 @@
+//! The flags and variables that say where the server is.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use gpuherd_client::{Client, Connection, Trust, checked_token, read_text, server_url};
+
+use crate::connection::{Connection, checked_token, read_text, server_url};
+use crate::scheduling::Client;
+use crate::trust::Trust;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
