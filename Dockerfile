@@ -1,5 +1,6 @@
 #   docker build --target server --tag gpuherd .
 #   docker build --target agent --tag gpuherd-agent .
+#   docker build --target connector --tag gpuherd-connector .
 
 # The second needs a glibc at least as new as the first's.
 ARG RUST_IMAGE=rust:1.95-slim-bookworm
@@ -13,6 +14,7 @@ COPY . .
 RUN CARGO_HOME=/tmp/cargo CARGO_INCREMENTAL=0 \
       cargo build --locked --profile "$CARGO_PROFILE" --target-dir /tmp/target \
  && install -D --target-directory /out /tmp/target/*/gpuherd /tmp/target/*/gpuherd-agent \
+      /tmp/target/*/gpuherd-connector \
  && rm -rf /tmp/cargo /tmp/target
 
 FROM ${DEBIAN_IMAGE} AS base
@@ -31,6 +33,12 @@ ENV GPUHERD_SPOOL_DIR=/var/lib/gpuherd-agent
 USER 10001:10001
 ENTRYPOINT ["gpuherd-agent"]
 CMD ["run"]
+
+FROM base AS connector
+COPY --from=build /out/gpuherd-connector /usr/local/bin/
+USER 10001:10001
+ENTRYPOINT ["gpuherd-connector"]
+CMD ["kubernetes", "run"]
 
 FROM base AS server
 RUN install -d -o gpuherd -g gpuherd /var/lib/gpuherd

@@ -67,3 +67,30 @@ agent:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   podAnnotations: {}
+
+# Reports the cluster's queue, under the name in agent.tags.cluster. See docs/kubernetes.md.
+connector:
+  enabled: false
+  # Required, as in registry.example.com/gpuherd-connector:0.1.0.
+  image: ""
+  # By default these two are the agents'.
+  server: ""
+  caFingerprint: ""
+  # Required: a token with the scope connect, or a Secret of yours with one under the key `token`.
+  token: ""
+  tokenSecret: ""
+  # The namespaces whose GPU pods gpuherd schedules, each with the defaults for its pods, as in
+  # `ml: {team: vision, class: auto}`. With none, the connector can write nothing.
+  manage: {}
+  # Lets the policy on idle allocations warn and evict pods.
+  reclaimIdle: false
+  # While it manages. All of them serve the webhook, and one leads.
+  replicas: 2
+  priorityClassName: ""
+  env: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}

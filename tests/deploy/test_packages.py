@@ -115,6 +115,17 @@ class Packages(unittest.TestCase):
         self.assertEqual(self.states(), ["inactive", "inactive"])
         self.assertEqual(self.sh(OWN_FILES), "")
 
+    def test_the_connector_starts_once_it_has_settings(self) -> None:
+        self.sh("apt-get install /fixtures/1/gpuherd-connector_*.deb")
+        self.assertEqual(self.sh("systemctl is-active gpuherd-connector || true"), "inactive")
+        settings = "GPUHERD_TOKEN=secret GPUHERD_CLUSTER=east"
+        self.sh(f"printf '%s\\n' {settings} >/etc/gpuherd/connector.env")
+        self.sh("systemctl start gpuherd-connector && test -s /usr/share/gpuherd/job_submit.lua")
+        eventually(
+            lambda: self.sh("journalctl --output=cat --unit=gpuherd-connector"),
+            lambda log: "cannot run scontrol" in log,
+        )
+
     def assert_confined(self) -> None:
         self.assertEqual(self.sh(f"systemd-analyze verify {UNITS} 2>&1"), "")
         # In tenths, of an exposure from 0 to 10.
