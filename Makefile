@@ -1,4 +1,4 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-faults test-deploy bench lint screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-deploy bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -25,7 +25,12 @@ test-newest-postgres:
 # The tests that need Slurm's and Kubernetes' own programs.
 test-clusters:
 	@scripts/install-tools postgresql slurm kubernetes helm
-	cargo test --locked --workspace -- --ignored --skip drill:: $(ARGS)
+	cargo test --locked --workspace -- --ignored --skip drill:: --skip connectors:: $(ARGS)
+
+# Each connector beside its real control plane. The last test of each needs user namespaces.
+test-connectors:
+	@scripts/install-tools postgresql slurm kubernetes helm
+	cargo test --locked --workspace --test suite -- --ignored $(or $(ARGS),connectors::)
 
 # The fault drill. It mounts a small filesystem, so it needs root or user namespaces.
 test-faults:
@@ -44,7 +49,7 @@ deb:
 	scripts/build-debs $(TARGET)/release $(TARGET)/debian
 
 bench:
-	@scripts/install-tools postgresql
+	@scripts/install-tools postgresql kubernetes
 	cargo build --locked --release --workspace
 	$(TARGET)/release/bench $(ARGS)
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod allocations;
+mod connector;
 mod costs;
 mod fleet;
 mod history;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// Measures the agent, ingest, memory, queries, rules, scheduling and costs, and fails if a target is missed.
+/// Measures the agent, ingest, memory, queries, rules, scheduling, costs and a connector, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {
     /// Run only this part
@@ -42,6 +43,7 @@ enum Part {
     Overload,
     Telemetry,
     Costs,
+    Connector,
 }
 
 #[derive(Default)]
@@ -95,6 +97,9 @@ fn main() -> Result<ExitCode> {
     }
     if runs(Part::Costs) {
         costs::measure(&flags, &mut report)?;
+    }
+    if runs(Part::Connector) {
+        connector::measure(&mut report)?;
     }
     Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

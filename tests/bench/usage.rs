@@ -44,7 +44,11 @@ impl Usage {
 }
 
 pub fn peak_megabytes(server: &Server) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id()))?;
+    peak_megabytes_of(server.process.id())
+}
+
+pub fn peak_megabytes_of(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
 }

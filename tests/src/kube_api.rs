@@ -1,23 +1,29 @@
-//! A real kube-apiserver and its etcd, on loopback. No node and no controller runs.
+//! A real kube-apiserver and its etcd, on loopback. The scheduler and some controllers can run too, but no kubelet.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::programs::{free_port, search_path};
-use crate::{Api, Running, eventually};
+use crate::{Api, Reply, Running, eventually};
 
 const TOKENS: &str = "admin-token,admin,1,system:masters\nagent-token,agent,2\n";
+const AUDIT_POLICY: &str = r#"{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata",
+    "users": ["system:serviceaccount:gpus:gpuherd-connector"], "verbs": ["create", "update", "patch", "delete", "deletecollection"]}]}"#;
 
 pub struct KubeApi {
     pub url: String,
     pub admin: Api,
     credentials_dir: PathBuf,
-    _programs: [Running; 2],
+    controllers: Vec<Running>,
+    server: Running,
+    server_command: Command,
+    _etcd: Running,
     _dir: TempDir,
 }
 
@@ -41,43 +47,132 @@ impl KubeApi {
             ("key", &key.serialize_pem()),
             ("tokens", TOKENS),
             ("token", "agent-token"),
+            ("audit-policy", AUDIT_POLICY),
         ];
         files.iter().for_each(|(name, text)| fs::write(at(name), text).expect("a file"));
         fs::write(at("public"), key.public_key_pem()).expect("a file");
         let port = free_port();
-        let mut server =
-            Running::start(Command::new("kube-apiserver").env("PATH", search_path()).args([
-                &format!("--etcd-servers={store}"),
-                &format!("--secure-port={port}"),
-                &format!("--tls-cert-file={}", at("ca.crt")),
-                &format!("--tls-private-key-file={}", at("key")),
-                &format!("--token-auth-file={}", at("tokens")),
-                &format!("--service-account-key-file={}", at("public")),
-                &format!("--service-account-signing-key-file={}", at("key")),
-                "--service-account-issuer=https://localhost",
-                "--service-cluster-ip-range=10.0.0.0/24",
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--endpoint-reconciler-type=none",
-                "--authorization-mode=RBAC",
-                "--allow-privileged",
-                "--disable-admission-plugins=ServiceAccount",
-            ]));
+        let mut server_command = Command::new("kube-apiserver");
+        let server = Running::start(server_command.env("PATH", search_path()).args([
+            &format!("--etcd-servers={store}"),
+            &format!("--secure-port={port}"),
+            &format!("--tls-cert-file={}", at("ca.crt")),
+            &format!("--tls-private-key-file={}", at("key")),
+            &format!("--token-auth-file={}", at("tokens")),
+            &format!("--service-account-key-file={}", at("public")),
+            &format!("--service-account-signing-key-file={}", at("key")),
+            "--service-account-issuer=https://localhost",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            &format!("--audit-policy-file={}", at("audit-policy")),
+            &format!("--audit-log-path={}", at("audit")),
+        ]));
         let url = format!("https://127.0.0.1:{port}");
         let admin = Api::new(&url, Some(certificate.as_bytes())).with_token(Some("admin-token"));
-        // An open port proves nothing: another test's fork can hold `free_port`'s listener a moment.
-        let status = || {
-            assert!(server.is_alive(), "kube-apiserver ended");
-            admin.request(Method::GET, "/readyz").send().ok().map(|reply| reply.status().as_u16())
-        };
-        eventually(status, |&status| status == Some(200));
-        Self {
+        let credentials_dir = dir.path().to_owned();
+        let mut api = Self {
             url,
             admin,
-            credentials_dir: dir.path().to_owned(),
-            _programs: [server, etcd],
+            credentials_dir,
+            controllers: Vec::new(),
+            server,
+            server_command,
+            _etcd: etcd,
             _dir: dir,
+        };
+        api.await_ready();
+        api
+    }
+
+    /// An open port proves nothing: another test's fork can hold `free_port`'s listener a moment.
+    fn await_ready(&mut self) {
+        let status = || {
+            assert!(self.server.is_alive(), "kube-apiserver ended");
+            self.admin
+                .request(Method::GET, "/readyz")
+                .send()
+                .ok()
+                .map(|reply| reply.status().as_u16())
+        };
+        eventually(status, |&status| status == Some(200));
+    }
+
+    /// Every watch breaks, and those that were behind expire.
+    pub fn restart(&mut self) {
+        self.server.stop(Signal::SIGKILL);
+        self.server = Running::start(&mut self.server_command);
+        self.await_ready();
+    }
+
+    /// kube-scheduler, and the controllers of Jobs and of disruption budgets.
+    pub fn start_controllers(&mut self) {
+        let config =
+            format!("--kubeconfig={}", self.kubeconfig("default", Some("admin-token")).display());
+        for (program, flags) in [
+            ("kube-scheduler", &[][..]),
+            ("kube-controller-manager", &["--controllers=job,disruption"]),
+        ] {
+            let mut command = Command::new(program);
+            command
+                .env("PATH", search_path())
+                .args([&config, "--leader-elect=false", "--secure-port=0"])
+                .args(flags);
+            self.controllers.push(Running::start(&mut command));
         }
+    }
+
+    /// A file that signs in with this token, or else with the credentials.
+    pub fn kubeconfig(&self, namespace: &str, token: Option<&str>) -> PathBuf {
+        let at = |name: &str| self.credentials_dir.join(name);
+        let user = token.map_or(json!({"tokenFile": at("token")}), |token| json!({"token": token}));
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "own",
+            "clusters": [{"name": "own", "cluster": {"server": self.url, "certificate-authority": at("ca.crt")}}],
+            "users": [{"name": "own", "user": user}],
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own", "namespace": namespace}}],
+        });
+        let path = at(&format!("kubeconfig-{}", token.unwrap_or("own")));
+        if !path.exists() {
+            fs::write(&path, config.to_string()).expect("a file");
+        }
+        path
+    }
+
+    /// As the admin.
+    pub fn kubectl(&self) -> Command {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.env_clear().env("PATH", search_path()).env("HOME", &self.credentials_dir);
+        kubectl.env("KUBECONFIG", self.kubeconfig("default", Some("admin-token")));
+        kubectl
+    }
+
+    /// Ready, with 64 CPUs. Its hostname label is not its name, as on many clouds.
+    pub fn add_node(&self, name: &str, gpus: usize) {
+        let room = json!({"nvidia.com/gpu": gpus, "cpu": 64, "memory": "512Gi", "pods": 110});
+        self.create("/api/v1/nodes", json!({
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": format!("host-of-{name}")}},
+            "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+        }));
+    }
+
+    /// From the API server's own audit log, refused ones included.
+    pub fn writes_by_connectors(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.credentials_dir.join("audit")).expect("an audit log");
+        log.lines().map(str::to_owned).collect()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, path: &str, change: Value) {
+        let patch = self
+            .admin
+            .request(Method::PATCH, path)
+            .header("content-type", "application/merge-patch+json");
+        Reply::to(patch.body(change.to_string())).json();
     }
 
     /// With the token of a user who may do nothing yet.

@@ -41,6 +41,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 pub enum Program {
     Server,
     Agent,
+    Connector,
 }
 
 impl Program {
@@ -48,6 +49,7 @@ impl Program {
         BUILT.join(match self {
             Self::Server => "gpuherd",
             Self::Agent => "gpuherd-agent",
+            Self::Connector => "gpuherd-connector",
         })
     }
 

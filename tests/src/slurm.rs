@@ -1,14 +1,14 @@
-//! A real Slurm controller and one node, on loopback. Its GPUs are empty files.
+//! A real Slurm controller and its nodes, on loopback. Their GPUs are empty files.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{User, getuid};
 use tempfile::TempDir;
 
 use crate::programs::{free_port, search_path};
-use crate::{Running, eventually};
+use crate::{Running, eventually, repository};
 
 pub struct Slurm {
     daemons: Vec<Running>,
@@ -16,31 +16,54 @@ pub struct Slurm {
 }
 
 impl Slurm {
+    /// With the one node `localhost`.
     pub fn start(gpus: usize) -> Self {
+        Self::with_nodes(&["localhost"], gpus, false)
+    }
+
+    /// All are in the partition `train`. With `holds`, the shipped job_submit script manages that.
+    pub fn with_nodes(nodes: &[&str], gpus: usize, holds: bool) -> Self {
         let mut slurm =
             Self { daemons: Vec::new(), dir: TempDir::new().expect("a temporary folder") };
         let dir = slurm.dir.path().display().to_string();
         let user = User::from_uid(getuid()).ok().flatten().expect("this user has a name").name;
-        let config = format!(
-            "ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={}\nSlurmdPort={}\n\
+        let mut config = format!(
+            "ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={}\n\
              CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nSlurmUser={user}\nSlurmdUser={user}\n\
              AuthType=auth/none\nCredType=cred/none\nMpiDefault=none\nMailProg=/bin/true\n\
              ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nSelectType=select/cons_tres\n\
              SelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides\nGresTypes=gpu\n\
-             StateSaveLocation={dir}\nSlurmdSpoolDir={dir}/node\n\
-             SlurmctldPidFile={dir}/controller.pid\nSlurmdPidFile={dir}/node.pid\n\
-             NodeName=localhost NodeAddr=127.0.0.1 CPUs={gpus} Gres=gpu:{gpus}\n\
+             SchedulerParameters=sched_interval=1,batch_sched_delay=0\nKillWait=2\nLicenses=solver:1\n\
+             StateSaveLocation={dir}\nSlurmdSpoolDir={dir}/%n\n\
+             SlurmctldPidFile={dir}/controller.pid\nSlurmdPidFile={dir}/%n.pid\n\
              PartitionName=train Nodes=ALL Default=YES State=UP\n",
             free_port(),
-            free_port()
         );
+        for node in nodes {
+            let port = free_port();
+            config += &format!(
+                "NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs={gpus} Gres=gpu:{gpus}\n"
+            );
+        }
         let write =
             |name: &str, text: &str| fs::write(slurm.dir.path().join(name), text).expect("a file");
+        if holds {
+            let script = fs::read_to_string(repository().join("deploy/slurm/job_submit.lua"))
+                .expect("the script");
+            let script = script.replace(r#"{ "gpu" }"#, r#"{ "train" }"#);
+            write(
+                "job_submit.lua",
+                &script.replace("[0] = true", &format!("[{}] = true", getuid())),
+            );
+            config += "JobSubmitPlugins=lua\n";
+        }
         write("slurm.conf", &config);
         write("gres.conf", &format!("Name=gpu File={dir}/nvidia[0-{}]\n", gpus - 1));
         (0..gpus).for_each(|minor| write(&format!("nvidia{minor}"), ""));
         slurm.daemons.push(Running::start(slurm.command("slurmctld").arg("-D")));
-        slurm.daemons.push(Running::start(slurm.command("slurmd").args(["-D", "-N", "localhost"])));
+        for node in nodes {
+            slurm.daemons.push(Running::start(slurm.command("slurmd").args(["-D", "-N", node])));
+        }
         eventually(
             || slurm.output("sinfo", &["--noheader", "--format=%t"]),
             |state| state == "idle",
@@ -50,6 +73,11 @@ impl Slurm {
 
     pub fn config(&self) -> PathBuf {
         self.dir.path().join("slurm.conf")
+    }
+
+    /// Jobs run in it.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
     }
 
     /// Of the account `vision`. Returns its number once it runs.
@@ -71,14 +99,14 @@ impl Slurm {
         number
     }
 
-    fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", search_path()).env("SLURM_CONF", self.config());
-        command.current_dir(self.dir.path());
+        command.env("SLURM_TIME_FORMAT", "%s").current_dir(self.dir.path());
         command
     }
 
-    fn output(&self, program: &str, arguments: &[&str]) -> String {
+    pub fn output(&self, program: &str, arguments: &[&str]) -> String {
         let output = self.command(program).args(arguments).output().expect("Slurm is installed");
         String::from_utf8_lossy(&output.stdout).trim().to_owned()
     }
@@ -88,7 +116,9 @@ impl Drop for Slurm {
     /// Jobs would outlive the daemons.
     fn drop(&mut self) {
         self.output("scancel", &["--partition=train"]);
-        if !std::thread::panicking() {
+        if std::thread::panicking() {
+            std::thread::sleep(std::time::Duration::from_secs(3));
+        } else {
             eventually(|| self.output("squeue", &["--noheader"]), String::is_empty);
         }
     }

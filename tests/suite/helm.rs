@@ -34,7 +34,7 @@ fn helm(api: &KubeApi, arguments: &[&str]) -> Result<(), String> {
 }
 
 /// Or upgrades, with these values alone.
-fn install(api: &KubeApi, values: &[&str]) -> Result<(), String> {
+pub fn install(api: &KubeApi, values: &[&str]) -> Result<(), String> {
     let flags = ["--install", "--create-namespace", "--set", &values.join(",")];
     helm(api, &[&["upgrade", "gpuherd", "deploy/helm"], &flags[..]].concat())
 }
@@ -48,7 +48,7 @@ fn kinds_installed(api: &KubeApi) -> String {
     Vec::from_iter(used.map(|path| path.rsplit('/').next().unwrap())).join(" ")
 }
 
-fn pod_of(api: &KubeApi, controller: &str) -> Value {
+pub fn pod_of(api: &KubeApi, controller: &str) -> Value {
     api.admin.get(controller).json()["spec"]["template"]["spec"].take()
 }
 
@@ -61,7 +61,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// Does a kubelet's part: mounts the pod's Secrets under `root`, and returns its variables.
-fn prepare(api: &KubeApi, pod: &Value, root: &Path) -> BTreeMap<String, String> {
+pub fn prepare(api: &KubeApi, pod: &Value, root: &Path) -> BTreeMap<String, String> {
     let container = &pod["containers"][0];
     let under_root = |path: &str| format!("{}{path}", root.display());
     for mount in items(&container["volumeMounts"]) {

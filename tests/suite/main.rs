@@ -6,6 +6,7 @@ mod agent;
 mod api;
 mod bad_input;
 mod browser;
+mod connectors;
 mod costs;
 mod demo;
 mod docs;

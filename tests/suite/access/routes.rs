@@ -33,6 +33,10 @@ reader   200 - GET    /api/v1/fleet/facets
 reader   200 - GET    /api/v1/fleet/map ?metric=total_cost
 reader   200 - GET    /api/v1/tags ?q=a
 reader   200 - GET    /api/v1/metrics
+reader   200 - GET    /api/v1/clusters
+linker   200 - PUT    /api/v1/clusters/{name} west {"system":"slurm","instance":"a","nodes":[],"jobs":[]}
+admin    204 + DELETE /api/v1/clusters/{name} <cluster>
+reader   200 - GET    /api/v1/jobs
 reader   200 - GET    /api/v1/workloads
 reader   200 - GET    /api/v1/workloads/{id} <workload>
 reader   200 - GET    /api/v1/hosts
@@ -163,6 +167,8 @@ reader   200 - GET    /fleet/installation
 reader   200 - GET    /fleet/map ?colour=total_cost
 reader   200 - GET    /fleet/suggestions ?q=a
 reader   200 - GET    /workloads
+reader   200 - GET    /workloads/queues
+admin    303 + POST   /workloads/queues/delete id=<cluster>
 reader   200 - GET    /workloads/{number} <workload>
 reader   200 - GET    /recommendations
 reader   200 - GET    /recommendations/{id} <finding>

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::routes::ROUTES;
 use super::{TOKENS, another_organisation, member, token};
+use crate::connectors::reports;
 use crate::findings::{held, host, last_step};
 use crate::fixtures::{INGEST, import, months_ago};
 use crate::what_if::replayed;
@@ -31,6 +32,7 @@ const STATE: &str = "SELECT md5(concat(
     ARRAY(SELECT (team, monthly_cents) FROM budgets WHERE organisation_id = 1 ORDER BY team),
     ARRAY(SELECT month FROM closed_months WHERE organisation_id = 1 ORDER BY month),
     ARRAY(SELECT (id, state = 'cancelled') FROM what_ifs WHERE organisation_id = 1 ORDER BY id),
+    ARRAY(SELECT name FROM clusters WHERE organisation_id = 1 ORDER BY name),
     ARRAY(SELECT id FROM tokens WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM destinations WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM messages WHERE organisation_id = 1 AND purpose = 'test' ORDER BY id)";
@@ -60,6 +62,7 @@ enum Who {
     Admin,
     Agent,
     Enroller,
+    Connector,
     /// An admin of the second organisation.
     Stranger,
 }
@@ -120,7 +123,11 @@ impl Route {
             ("anybody", _) => true,
             // A cookie opens no route of the API, and a token no page.
             _ if self.takes_tokens() != caller.cookie.is_empty() => false,
-            (_, Admin) | ("agent", Agent) | ("enroller", Enroller) | ("team", Member) => true,
+            (_, Admin)
+            | ("agent", Agent)
+            | ("enroller", Enroller)
+            | ("linker", Connector)
+            | ("team", Member) => true,
             ("operator", _) => false,
             (_, Stranger) => true,
             ("watcher", OfAnotherTeam) => !self.request.contains("<allocation>"),
@@ -153,11 +160,17 @@ fn history(word: &str) -> Value {
     batch
 }
 
+fn report_cluster(api: &Api, name: &str, word: &str) {
+    let report = reports::report(&[], &[&reports::job(word, "vision", 1, &[])], &[]);
+    api.put(&format!("/api/v1/clusters/{name}"), &report).json();
+}
+
 /// Returns its finding.
 fn furnish(api: &Api, word: &str, price: f64) -> Value {
     api.patch("/api/v1/organisation", &json!({"name": word, "hides_costs": true})).json();
     api.post("/api/v1/prices", &json!({"per_gpu_hour": price})).json();
     api.post(INGEST, &history(word)).json();
+    report_cluster(api, word, word);
     for team in ["vision", "speech"] {
         api.put(&format!("/api/v1/teams/{team}"), &json!({})).json();
     }
@@ -200,6 +213,7 @@ impl World {
             (Who::OfAnotherTeam, token(api, json!({"scopes": ["schedule"], "team": "speech"}))),
             (Who::Agent, token(api, json!({"kind": "agent"}))),
             (Who::Enroller, token(api, json!({"scopes": ["enrol"]}))),
+            (Who::Connector, token(api, json!({"scopes": ["connect"]}))),
             (Who::Admin, api.clone()),
             (Who::Stranger, strangers_api),
         ];
@@ -241,6 +255,10 @@ impl World {
                     self.finding["id"], self.make("allocation")
                 );
                 return self.server.select(&sql).remove(0);
+            }
+            "cluster" => {
+                report_cluster(api, &new, word);
+                return new;
             }
             "rules_file" => return format!("user,team\n{new},t"),
             "open_month" | "closed_month" => {
@@ -453,6 +471,7 @@ fn every_route_admits_whom_it_should_and_nothing_crosses_between_organisations()
         ("team", "schedule"),
         ("agent", "ingest"),
         ("enroller", "enrol"),
+        ("linker", "connect"),
         ("admin", "admin"),
     ]);
     for route in routes.iter().filter(|route| route.takes_tokens() && route.audience != "anybody") {

@@ -19,6 +19,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
     let finding = super::findings::with_findings(&site.server);
     site.server.api.put("/api/v1/budgets/vision", &json!({"monthly": 1})).json();
     let what_if = crate::what_if::replayed(&site.server.api, &json!({}))["id"].clone();
+    super::scheduler::report_a_cluster(&site.server.api);
     let pages = [
         "/",
         "/fleet?by=cluster&open=in%3Deast&tag=provider:aws",
@@ -27,6 +28,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/fleet?panel=host:east-2",
         "/fleet?panel=device:GPU-east-2-0",
         "/workloads",
+        "/workloads/queues",
         &format!("/workloads/{workload}"),
         "/recommendations",
         &finding,

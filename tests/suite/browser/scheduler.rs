@@ -1,7 +1,8 @@
-use gpuherd_tests::{Server, key};
+use gpuherd_tests::{Api, Server, key};
 use serde_json::json;
 
 use super::first_admin;
+use crate::connectors::reports::{job, node, report};
 use crate::scheduler::{ask, equip};
 
 #[test]
@@ -57,4 +58,32 @@ fn quotas_requests_and_cordons_are_managed_from_the_pages() {
 
     browser.open("/?window=1h");
     browser.wait_for_texts("#gauges dfn", &["Demand against supply", "Wait time"]);
+}
+
+pub fn report_a_cluster(api: &Api) {
+    let mut waits = job("<b>tune</b>", "speech", 4, &[]);
+    waits["reason"] = "0/1 nodes are available".into();
+    api.put(
+        "/api/v1/clusters/west",
+        &report(&[node("n1", 8)], &[&waits, &job("train", "vision", 8, &["n1"])], &[]),
+    )
+    .json();
+}
+
+#[test]
+fn a_clusters_queue_shows_with_no_agent() {
+    let mut server = Server::start(&["serve"]);
+    let browser = first_admin(&mut server);
+    browser.open("/workloads/queues");
+    browser.wait_for_texts("#connect h2", &["No connector reports yet"]);
+    report_a_cluster(&server.api);
+
+    browser.open("/workloads");
+    browser.wait_for_texts("#waiting tbody th", &["<b>tune</b>"]);
+    browser.click("a", "All that wait");
+    browser.wait_for_texts("#jobs .why", &["0/1 nodes are available"]);
+    browser.wait_for_texts("#gauges .figure", &["150%", "10 min"]);
+    browser.click("nav a", "Running");
+    browser.wait_for_texts("#jobs tbody th", &["train"]);
+    browser.wait_for_texts("#jobs tbody .number", &["8", "10 min"]);
 }
