@@ -162,13 +162,33 @@ fn a_budget_turns_a_reclaim_to_another_victim_which_holds_its_gpus_until_it_is_g
 
 #[test]
 #[ignore = "needs Kubernetes' programs: make test-connectors"]
-fn a_gang_that_does_not_start_is_rolled_back_whole_and_tried_elsewhere() {
+fn a_gang_keeps_to_a_rack_and_one_that_does_not_start_is_rolled_back_whole() {
     let server = server_with_agents("kubernetes");
     let pods = Pods::managed(&server, &[("GPUHERD_START_SECONDS", "10")]);
     give_quotas(&server.api);
+    for (node, rack) in [("n1", "a"), ("n2", "b"), ("n3", "a")] {
+        pods.api.patch(
+            &format!("/api/v1/nodes/{node}"),
+            json!({"metadata": {"labels": {"gpuherd.io/rack": rack}}}),
+        );
+    }
+    await_a_pass(&server.api);
+    pods.api.create(
+        JOBS,
+        job(
+            "close",
+            2,
+            json!({"gpuherd.io/gang-size": "2", "gpuherd.io/topology": "rack"}),
+            spec(4),
+        ),
+    );
+    assert_eq!(pods.await_running("close", 2), ["n1", "n3"]);
+    pods.finish("close");
+    eventually(|| allocations(&server.api), Vec::is_empty);
+
     pods.kubelets.nodes().broken.insert("n1".into());
     pods.api.create(JOBS, job("gang", 4, json!({"gpuherd.io/gang-size": "4"}), spec(2)));
-    assert_eq!(pods.await_running("gang", 2), ["n2", "n2"]);
+    assert_eq!(pods.await_running("gang", 2), ["n3", "n3"]);
     assert_eq!(pods.await_running("gang", 4), ["n2", "n2", "n3", "n3"]);
     assert_eq!((pods.kubelets.nodes().stopped.len(), allocations(&server.api).len()), (4, 1));
     assert!(
