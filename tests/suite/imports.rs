@@ -193,7 +193,7 @@ fn sacct_answers_what_if_with_no_server_and_loads_into_one() {
     )["outcome"];
     assert_eq!(
         outcome["suggested_quotas"],
-        json!([{"team": "vision", "gpus": 8}, {"team": "chem", "gpus": 8}])
+        json!([{"team": "chem", "gpus": 8}, {"team": "vision", "gpus": 8}])
     );
     assert_eq!(
         (&outcome["scenarios"][0]["mean_wait_minutes"], &outcome["scenarios"][0]["yearly_cost"]),
