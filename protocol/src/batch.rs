@@ -192,6 +192,12 @@ pub struct Xid {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Slice {
     pub id: String,
+    /// For `CUDA_VISIBLE_DEVICES`. With this and a `profile`, the scheduler can book it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// Such as `1g.10gb`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     /// Its fraction of the device, by compute size.
     pub share: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

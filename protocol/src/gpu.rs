@@ -31,6 +31,8 @@ pub struct GpuSlice {
     pub share: f64,
     /// One for each compute instance in it.
     pub uuids: Vec<String>,
+    /// Such as `3g.40gb`, where it is all one compute instance.
+    pub profile: Option<String>,
     pub usage: Usage,
 }
 
@@ -141,6 +143,8 @@ impl Gpu {
         let is_sliced = self.slices.is_some();
         let slices = self.slices.into_iter().flatten().enumerate().map(|(at, slice)| Slice {
             id: format!("{}g-{}", slice.units, slice.instance_id),
+            uuid: slice.profile.as_ref().and(slice.uuids.into_iter().next()),
+            profile: slice.profile,
             share: slice.share,
             holders: holders(Some(at)),
             metrics: slice.usage.measured.readings.rounded(),

@@ -13,6 +13,7 @@ pub mod history;
 pub mod limits;
 mod readings;
 pub mod scheduling;
+pub mod sharing;
 
 pub use batch::{
     Batch, Device, DeviceSample, Holder, Host, Receipt, Sample, Slice, Tags, Unread, Wiring,

@@ -87,6 +87,36 @@ pub struct Topology {
     pub zone: Option<Strength>,
 }
 
+/// A part of one GPU. Asking for one accepts neighbours. It is a booking: nothing holds the work to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = GpuShare))]
+#[serde(deny_unknown_fields)]
+pub struct Share {
+    /// From 0.001 to 0.999.
+    pub fraction: f64,
+    /// GPU memory. By default, that fraction of the GPU's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// It gets only neighbours beside which it is likely to be within this slowdown. Without it, any will do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_percent: Option<u32>,
+    /// Counters alone are then never enough to give it a neighbour. It needs a budget.
+    #[serde(default)]
+    pub latency_critical: bool,
+}
+
+/// How fast an allocation's work is going, in any unit of its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Throughput {
+    /// Since its last report.
+    pub per_second: f64,
+    /// The same with a GPU to itself. By default, what it has reported while it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solo_per_second: Option<f64>,
+}
+
 /// What is asked for. All of its hosts start together, in one pool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = AllocationRequest))]
@@ -94,6 +124,12 @@ pub struct Request {
     pub team: String,
     pub class: Class,
     pub gpus_per_host: u32,
+    /// For one GPU on one host: only this much of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
+    /// For one GPU on one host: an existing MIG slice in its place, such as `1g.10gb`, or `1g` for any memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mig_profile: Option<String>,
     /// 1 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<u32>,
@@ -164,6 +200,12 @@ pub struct Allocation {
     /// When it entered its state. Notice does not change it.
     pub since: DateTime<Utc>,
     pub lease_expires_at: Option<DateTime<Utc>>,
+    /// The other allocations on its GPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<String>,
+    /// Beside them, by its last report of throughput.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowdown: Option<f64>,
     /// Where a connector made it: the ids of its pods or its Slurm job. It then has no lease, and ends with them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<String>,
@@ -176,6 +218,15 @@ impl Allocation {
         match self.placement.len() as u32 {
             0 => min_hosts.or(hosts).unwrap_or(1).saturating_mul(gpus_per_host),
             held => held * gpus_per_host,
+        }
+    }
+
+    /// The same in words, where it may be less than a GPU.
+    pub fn size(&self) -> String {
+        match &self.request {
+            Request { share: Some(share), .. } => share.fraction.to_string(),
+            Request { mig_profile: Some(profile), .. } => format!("MIG {profile}"),
+            _ => self.gpus().to_string(),
         }
     }
 }
@@ -284,11 +335,21 @@ pub struct TeamUse {
     pub reserved_gpus: u32,
     /// Held by work that can be preempted.
     pub borrowed_gpus: u32,
+    /// Of `borrowed_gpus`, what its fractions have not booked.
+    #[serde(default)]
+    pub borrowed_unbooked_gpus: f64,
     /// Its part of what other teams borrow, in proportion to its idle quota.
     pub lent_gpus: f64,
     pub waiting_gpus: u32,
     /// A decaying average of `borrowed_gpus`, which counts against it when GPUs are scarce.
     pub recently_borrowed_gpus: f64,
+}
+
+impl TeamUse {
+    /// What its preemptible work has booked, in GPUs.
+    pub fn booked_on_loan(&self) -> f64 {
+        f64::from(self.borrowed_gpus) - self.borrowed_unbooked_gpus
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

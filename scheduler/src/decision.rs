@@ -47,12 +47,18 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    Preempted { right: Right, by: JobId, team: TeamIndex },
+    Preempted {
+        right: Right,
+        by: JobId,
+        team: TeamIndex,
+    },
     LendLimit,
     Drained(HostIndex),
     Lost(HostIndex),
     LeaseExpired,
     TimeLimit,
     Idle,
+    /// It shares a GPU with this job, which may be itself, whose budget was broken.
+    Interference(JobId),
     Released,
 }

@@ -3,6 +3,9 @@
 use std::iter::Sum;
 use std::ops::{Add, BitAnd, BitOr, BitOrAssign, Sub};
 
+/// Bookings are in thousandths of a GPU.
+pub const WHOLE: u32 = 1_000;
+
 /// Some of one host's GPUs, by their places in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GpuSet(u64);
@@ -13,6 +16,10 @@ impl GpuSet {
 
     pub fn first(count: u32) -> Self {
         Self(1_u64.checked_shl(count).map_or(u64::MAX, |past| past - 1))
+    }
+
+    pub fn only(place: usize) -> Self {
+        Self::from_iter([place])
     }
 
     pub fn len(self) -> u32 {

@@ -7,7 +7,7 @@ use gpuherd_protocol::scheduling::{Class, Strength, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
-use crate::gpus::{GpuSet, Resources};
+use crate::gpus::{GpuSet, Resources, WHOLE};
 use crate::site::{Host, HostIndex, PoolName, TeamIndex};
 
 pub type JobId = u64;
@@ -48,6 +48,22 @@ pub struct Shape {
     pub topology: Topology,
     /// Of a connector's hosts. Without one, it runs on no connector's.
     pub group: Option<String>,
+    /// Of its one GPU. Without it, it has its GPUs to itself.
+    pub fraction: Option<Fraction>,
+    /// It runs on MIG slices of this kind, such as `1g` or `1g.10gb`.
+    pub mig_profile: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fraction {
+    pub thousandths: u32,
+    /// By default, as much of the GPU's as its fraction.
+    pub memory_bytes: Option<u64>,
+    /// Without one, any slowdown will do.
+    pub budget_percent: Option<u32>,
+    pub is_latency_critical: bool,
+    /// The name under which it is in the [`Knowledge`](crate::Knowledge).
+    pub profile: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -108,6 +124,11 @@ impl Shape {
         self.min_hosts.saturating_mul(self.gpus_per_host).saturating_add(self.extra_gpus)
     }
 
+    /// Of each of its GPUs.
+    pub fn thousandths(&self) -> u32 {
+        self.fraction.as_ref().map_or(WHOLE, |own| own.thousandths)
+    }
+
     /// The GPUs on each host that it needs to start, largest first.
     pub fn part_sizes(&self) -> impl Iterator<Item = u32> + use<> {
         let extra = Some(self.extra_gpus).filter(|&gpus| gpus > 0);
@@ -127,8 +148,19 @@ impl Shape {
     }
 
     pub(crate) fn allows_pool(&self, pool: &PoolName) -> bool {
+        let is_named = |name: &str| self.model.as_ref().is_none_or(|model| model == name);
         self.cluster.as_ref().is_none_or(|cluster| *cluster == pool.cluster)
-            && self.model.as_ref().is_none_or(|model| *model == pool.model)
+            && match (&self.mig_profile, pool.slices()) {
+                (None, None) => is_named(&pool.model),
+                (None, Some(_)) => {
+                    (self.model.is_some() || self.group.is_some()) && is_named(&pool.model)
+                }
+                (Some(_), None) => false,
+                (Some(asked), Some((model, profile))) => {
+                    (is_named(model) || is_named(&pool.model))
+                        && (profile == asked || profile.split('.').next() == Some(asked))
+                }
+            }
     }
 
     pub(crate) fn allows_host(&self, host: &Host) -> bool {
@@ -137,7 +169,9 @@ impl Shape {
             (Some(group), Some(groups)) => groups.contains(group),
             (group, groups) => group.is_none() && groups.is_none(),
         };
+        let gpu_memory = self.fraction.as_ref().and_then(|own| own.memory_bytes);
         is_in_group
+            && gpu_memory.zip(host.gpu_memory_bytes).is_none_or(|(needs, has)| needs <= has)
             && (self.on_hosts.is_empty() || self.on_hosts.iter().any(named))
             && self.selector.iter().all(|(key, value)| host.tags.get(key) == Some(value))
     }
@@ -146,6 +180,14 @@ impl Shape {
     pub(crate) fn level(&self, least: Strength) -> Option<usize> {
         let Topology { rack, block, zone, .. } = self.topology;
         [rack, block, zone].into_iter().position(|asked| asked >= Some(least))
+    }
+}
+
+impl Fraction {
+    /// `None` if it does not mind. Latency-critical work always does.
+    pub fn most_slowdown(&self) -> Option<f64> {
+        let percent = self.budget_percent.or(self.is_latency_critical.then_some(0))?;
+        Some(1.0 + f64::from(percent) / 100.0)
     }
 }
 

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::Millis;
-use crate::gpus::{GpuSet, Resources};
-use crate::job::JobId;
+use crate::gpus::{GpuSet, Resources, WHOLE};
+use crate::job::{JobId, Shape};
 use crate::quota::{self, Sizes};
 use crate::site::{Host, HostIndex, PoolIndex, Site, TeamIndex};
 
@@ -27,6 +27,8 @@ pub struct Node {
     /// Usable, and neither occupied nor claimed.
     pub free: GpuSet,
     pub claimed: GpuSet,
+    /// Occupied or claimed by fractions.
+    pub shared: GpuSet,
     /// Occupied or claimed by reserved work.
     pub fixed: GpuSet,
     /// Usable GPUs that no cell takes, whoever borrows them.
@@ -39,6 +41,8 @@ pub struct Tenant {
     pub job: JobId,
     pub team: TeamIndex,
     pub gpus: GpuSet,
+    /// Of each.
+    pub thousandths: u32,
     pub resources: Resources,
     pub priority: i32,
     pub reserved: bool,
@@ -63,6 +67,8 @@ pub struct Pool {
     pub free_gpus: u32,
     /// Hosts that have free GPUs, fullest first.
     pub by_free: BTreeSet<(u32, HostIndex)>,
+    /// Hosts that have fractions.
+    pub sharing: BTreeSet<HostIndex>,
     /// Hosts that have room for a cell, and for each room the emptiest first.
     pub by_room: BTreeSet<(u32, Reverse<u32>, HostIndex)>,
     pub rooms: Sizes,
@@ -70,7 +76,7 @@ pub struct Pool {
     pub unbound: Sizes,
 }
 
-/// A team in a pool. Claims count as use.
+/// A team in a pool. Claims count as use, and a GPU counts once however many of the team's fractions are on it.
 #[derive(Clone, Default)]
 pub struct Account {
     pub quota: u32,
@@ -97,6 +103,10 @@ impl Tenant {
         matches!(self.stay, Stay::Leaving(_))
     }
 
+    pub fn is_fraction(&self) -> bool {
+        self.thousandths < WHOLE
+    }
+
     pub fn borrows(&self) -> bool {
         !self.reserved && self.stay != Stay::Coming
     }
@@ -118,9 +128,36 @@ impl Node {
     /// The GPUs and the rest that the team's reserved work takes here.
     pub fn reserved_by(&self, team: TeamIndex) -> (u32, Resources) {
         let own = self.tenants.iter().filter(|tenant| tenant.reserved && tenant.team == team);
-        own.fold(Default::default(), |(gpus, resources), tenant| {
-            (gpus + tenant.gpus.len(), resources + tenant.resources)
-        })
+        let (gpus, resources) = own
+            .fold((GpuSet::default(), Resources::default()), |(gpus, resources), tenant| {
+                (gpus | tenant.gpus, resources + tenant.resources)
+            });
+        (gpus.len(), resources)
+    }
+
+    pub fn gpus(&self, counts: impl Fn(&Tenant) -> bool) -> GpuSet {
+        let counted = self.tenants.iter().filter(|tenant| counts(tenant));
+        counted.fold(GpuSet::default(), |gpus, tenant| gpus | tenant.gpus)
+    }
+
+    /// Those that are on any of these GPUs now.
+    pub fn on(&self, gpus: GpuSet) -> impl Iterator<Item = &Tenant> + Clone {
+        self.tenants.iter().filter(move |own| own.stay != Stay::Coming && own.gpus.meets(gpus))
+    }
+
+    /// Those like the tenant at this place: itself, and its team's other fractions of its class on its GPU.
+    /// Only the first of them gets an answer, so that they count once.
+    pub fn alike(&self, at: usize) -> Option<impl Iterator<Item = &Tenant>> {
+        let own = &self.tenants[at];
+        let key = |one: &Tenant| {
+            (one.team, one.gpus, one.reserved, one.is_fraction(), one.stay == Stay::Coming)
+        };
+        let is_alike = move |other: &&Tenant| key(other) == key(own);
+        let (before, rest) = match own.is_fraction() {
+            true => self.tenants.split_at(at),
+            false => (&[][..], &self.tenants[at..=at]),
+        };
+        before.iter().find(is_alike).is_none().then(|| rest.iter().filter(is_alike))
     }
 
     pub fn resources(&self, counts: impl Fn(&Tenant) -> bool) -> Resources {
@@ -146,13 +183,10 @@ impl Node {
     fn settle(&mut self, host: &Host) {
         let tenants = &self.tenants;
         self.cells.retain(|cell| tenants.iter().any(|own| own.reserved && own.team == cell.0));
-        let gpus = |counts: fn(&Tenant) -> bool| {
-            let counted = tenants.iter().filter(|tenant| counts(tenant));
-            counted.fold(GpuSet::default(), |gpus, tenant| gpus | tenant.gpus)
-        };
-        self.free = host.usable - gpus(|_| true);
-        self.claimed = gpus(|tenant| tenant.stay == Stay::Coming);
-        self.fixed = gpus(|tenant| tenant.reserved);
+        self.free = host.usable - self.gpus(|_| true);
+        self.claimed = self.gpus(|tenant| tenant.stay == Stay::Coming);
+        self.shared = self.gpus(Tenant::is_fraction);
+        self.fixed = self.gpus(|tenant| tenant.reserved);
         self.room = host.usable.len().saturating_sub(self.taken(host));
     }
 
@@ -190,6 +224,12 @@ impl Pool {
         quota::packs(&self.unbound, &self.rooms)
     }
 
+    /// Whether its free GPUs, or the rest of a shared one, could be enough.
+    pub fn may_hold(&self, shape: &Shape) -> bool {
+        self.free_gpus >= shape.gpus() && self.most_free_on_a_host() >= shape.gpus_per_host
+            || shape.fraction.is_some() && !self.sharing.is_empty()
+    }
+
     pub fn most_free_on_a_host(&self) -> u32 {
         self.by_free.last().map_or(0, |&(free, _)| free)
     }
@@ -210,6 +250,9 @@ impl Pool {
         if free > 0 {
             list(&mut self.by_free, (free, index), add);
         }
+        if !node.shared.is_empty() {
+            list(&mut self.sharing, index, add);
+        }
         if node.room > 0 {
             list(&mut self.by_room, (node.room, Reverse(free), index), add);
             tally(&mut self.rooms, node.room, add);
@@ -225,11 +268,13 @@ impl Pool {
             tally(&mut account.unbound, cell, !add);
             tally(&mut self.unbound, cell, !add);
         }
-        for tenant in node.tenants.iter().filter(|tenant| !tenant.reserved) {
+        for (at, tenant) in node.tenants.iter().enumerate().filter(|(_, own)| !own.reserved) {
             let account = &mut self.accounts[tenant.team];
-            count(&mut account.borrowed, tenant.gpus.len(), add);
-            if tenant.is_leaving() {
-                count(&mut account.leaving, tenant.gpus.len(), add);
+            if let Some(mut alike) = node.alike(at) {
+                count(&mut account.borrowed, tenant.gpus.len(), add);
+                if alike.all(Tenant::is_leaving) {
+                    count(&mut account.leaving, tenant.gpus.len(), add);
+                }
             }
             count(account.priorities.entry(tenant.priority).or_default(), 1, add);
             if account.priorities[&tenant.priority] == 0 {

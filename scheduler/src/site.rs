@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpuherd_protocol::Tags;
 use gpuherd_protocol::scheduling::{Quota, Settings, Team};
+use gpuherd_protocol::sharing::Mode;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,11 @@ pub type TeamIndex = usize;
 
 /// The host tags that say what is close together, tightest first.
 pub(crate) const LEVELS: [&str; 3] = ["rack", "block", "zone"];
+
+/// In the model of a pool of slices, between the GPU's own and the slices' profile. The driver names them so too.
+const MIG: &str = " MIG ";
+/// The host tag that says `mps` where its operator runs that.
+const SHARING_TAG: &str = "gpu_sharing";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PoolName {
@@ -41,6 +47,8 @@ pub struct Host {
     /// What is not reported does not constrain placement.
     pub milli_cpus: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// Of each GPU.
+    pub gpu_memory_bytes: Option<u64>,
     /// Where it is scheduled through a connector: the groups that it is in.
     pub groups: Option<BTreeSet<String>>,
 }
@@ -62,6 +70,16 @@ impl PoolName {
         Self { cluster: quota.cluster.clone(), model: quota.model.clone() }
     }
 
+    pub fn of_slices(&self, profile: &str) -> Self {
+        Self { cluster: self.cluster.clone(), model: format!("{}{MIG}{profile}", self.model) }
+    }
+
+    /// The GPUs' model and the slices' profile, if it is a pool of MIG slices.
+    pub fn slices(&self) -> Option<(&str, &str)> {
+        let (rest, profile) = self.model.rsplit_once(' ')?;
+        Some((rest.strip_suffix(MIG.trim_end())?, profile))
+    }
+
     pub fn is_of(&self, quota: &Quota) -> bool {
         self.cluster == quota.cluster && self.model == quota.model
     }
@@ -77,6 +95,11 @@ impl std::fmt::Display for PoolName {
 }
 
 impl Host {
+    pub fn sharing_mode(&self) -> Mode {
+        let is_mps = self.tags.get(SHARING_TAG).is_some_and(|value| value == Mode::Mps.name());
+        if is_mps { Mode::Mps } else { Mode::TimeSlice }
+    }
+
     pub(crate) fn holds(&self, resources: Resources) -> bool {
         self.milli_cpus.is_none_or(|own| resources.milli_cpus <= own)
             && self.memory_bytes.is_none_or(|own| resources.memory_bytes <= own)

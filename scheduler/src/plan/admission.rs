@@ -25,7 +25,9 @@ impl Planner {
 
     fn has_quota(&self, pool: PoolIndex, team: TeamIndex, shape: &Shape) -> bool {
         let account = &self.ledger.pools[pool].accounts[team];
-        account.reserved.saturating_add(shape.gpus()) <= account.quota
+        // A fraction may fit on a GPU that the team has already.
+        let more = if shape.fraction.is_some() && account.reserved > 0 { 0 } else { shape.gpus() };
+        account.reserved.saturating_add(more) <= account.quota
             && shape.allows_pool(&self.site().pools[pool])
     }
 
@@ -49,6 +51,7 @@ impl Planner {
         let pool = &self.ledger.pools[pool];
         let account = &pool.accounts[job.team];
         job.shape.class == Class::Auto
+            && job.shape.fraction.is_none()
             && pool.free_gpus >= job.shape.gpus()
             && account.reserved + account.borrowed + job.shape.gpus() > account.quota
     }
@@ -101,12 +104,10 @@ impl Planner {
         let has_borrowers = self.queue.has_borrowers();
         for pool in pools {
             let takes_part = |planner: &Self, _, shape: &Shape, _| {
-                let own = &planner.ledger.pools[pool];
-                own.free_gpus >= shape.gpus()
-                    && own.most_free_on_a_host() >= shape.gpus_per_host
-                    && planner.may_borrow(pool, shape)
+                planner.ledger.pools[pool].may_hold(shape) && planner.may_borrow(pool, shape)
             };
-            if has_borrowers && self.ledger.pools[pool].free_gpus > 0 {
+            let own = &self.ledger.pools[pool];
+            if has_borrowers && (own.free_gpus > 0 || !own.sharing.is_empty()) {
                 let admit = |planner: &mut Self, id| planner.borrow(id, pool, None);
                 self.serve(Step::Borrow(pool), takes_part, Self::by_fair_share(pool), admit);
             } else {

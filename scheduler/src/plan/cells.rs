@@ -199,14 +199,16 @@ impl Planner {
         for at in 0..status.parts.len() {
             let job = &self.jobs[&id];
             let part = job.status.parts[at];
-            let (node, gpus) = (&self.ledger.nodes[part.host], part.gpus.len());
+            let node = &self.ledger.nodes[part.host];
+            // Two teams' quotas cannot both stand on one GPU.
+            let is_anothers = node.on(part.gpus).any(|own| own.reserved && own.team != team);
+            let gpus = (part.gpus - node.fixed).len();
             let takes = |&cell: &u32| self.cell_takes((part.host, team, cell), gpus, resources);
             let account = self.ledger.account(part.host, team);
             let bound = node.cell(team);
             let cell = match bound {
-                _ if part.gpus.meets(node.claimed) || account.reserved + gpus > account.quota => {
-                    None
-                }
+                _ if is_anothers || part.gpus.meets(node.claimed) => None,
+                _ if account.reserved + gpus > account.quota => None,
                 Some(_) => bound.filter(takes),
                 None => (self.bindings(self.site().hosts[part.host].pool, team, gpus).into_iter())
                     .filter(|binding| binding.room == node.room && binding.cell <= node.room)

@@ -35,8 +35,12 @@ impl Planner {
                 .then(|| self.crowding(job, part.host, part.gpus))
                 .flatten()
                 .unwrap_or_default();
+            // A fraction leaves the borrowers on its GPU alone if it can share with them all.
+            let shares = job.shape.fraction.is_some()
+                && !is_crowded
+                && self.refusal(job, part.host, node.on(part.gpus)).is_none();
             for tenant in node.tenants.iter().filter(|tenant| tenant.stay != Stay::Coming) {
-                let overlaps = tenant.gpus.meets(part.gpus);
+                let overlaps = tenant.gpus.meets(part.gpus) && !shares && !tenant.reserved;
                 if let Stay::Leaving(time) = tenant.stay {
                     found.clear_at = found.clear_at.max((overlaps || is_crowded).then_some(time));
                 } else if overlaps || crowding.iter().any(|victim| victim.1 == tenant.job) {

@@ -3,7 +3,9 @@
 mod admission;
 mod cells;
 mod claims;
+mod fractions;
 mod lifecycle;
+mod packing;
 mod placement;
 mod review;
 mod turns;
@@ -16,9 +18,11 @@ use std::sync::Arc;
 use gpuherd_protocol::scheduling::Class;
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::fractions::Refusal;
 pub use self::turns::Pace;
 use crate::decision::{Action, Decision};
 use crate::job::{Job, JobId, Part, Phase};
+use crate::knowledge::Knowledge;
 use crate::ledger::{Ledger, Node, Stay, Tenant};
 use crate::queue::Queue;
 use crate::site::{PoolIndex, Site, TeamIndex};
@@ -63,6 +67,7 @@ pub struct Planner {
     deadlines: BTreeSet<(Millis, JobId)>,
     next_notice: Option<Millis>,
     pub pace: Pace,
+    pub knowledge: Arc<Knowledge>,
     /// No pass has yet compared the jobs with this site.
     is_new: bool,
     /// In this pass, some job has waited long.
@@ -91,6 +96,7 @@ impl Planner {
             deadlines: BTreeSet::new(),
             next_notice: None,
             pace: Pace::default(),
+            knowledge: Arc::default(),
             is_new: true,
             has_long_waits: false,
             effort: EFFORT,
@@ -283,6 +289,7 @@ fn tenant(job: &Job, part: &Part) -> Tenant {
         job: job.id,
         team: job.team,
         gpus: part.gpus,
+        thousandths: job.shape.thousandths(),
         resources: job.shape.resources,
         priority: job.priority,
         reserved,

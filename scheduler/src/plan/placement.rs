@@ -9,7 +9,7 @@ use gpuherd_protocol::scheduling::Strength;
 use super::cells::Binding;
 use super::want::{Cost, Found, Want};
 use super::{Planner, tenant};
-use crate::gpus::GpuSet;
+use crate::gpus::{GpuSet, WHOLE};
 use crate::job::{Job, Part, Right, Status};
 use crate::site::{HostIndex, LEVELS, PoolIndex};
 
@@ -151,8 +151,11 @@ impl Planner {
         let mut found = Found::default();
         for gpus in sizes {
             let mut search = Search { planner: self, want, gpus, scope, effort: self.effort };
-            let offer =
-                if want.job.status.reserved { search.in_quota() } else { search.borrowed() };
+            let offer = match (want.job.status.reserved, &want.job.shape.fraction) {
+                (true, None) => search.in_quota(),
+                (true, Some(_)) => search.fraction_in_quota(),
+                (false, _) => search.borrowed(),
+            };
             self.effort = search.effort;
             let Some(Offer { host, gpus, new_cell, rank }) = offer else {
                 self.ledger.undo(found.undo);
@@ -175,6 +178,10 @@ impl Search<'_> {
     /// team has a cell, since that team may want the GPUs back.
     fn borrowed(&mut self) -> Option<Offer> {
         let Self { planner, want, gpus, scope, .. } = *self;
+        let packs = want.job.shape.fraction.is_some() || !planner.knowledge.mix.is_empty();
+        if packs && want.right.is_none() {
+            return self.packed();
+        }
         let fit = |(index, _): Candidate| {
             let node = &planner.ledger.nodes[index];
             let is_exposed = node.cells.iter().any(|cell| cell.0 != want.job.team);
@@ -187,6 +194,88 @@ impl Search<'_> {
                 self.best(fitting.map(|&(_, index)| (index, None)), None, fit)
             }
         }
+    }
+
+    /// Free GPUs or the rest of a shared one, wherever least is stranded. Without a mix to judge that
+    /// by, a fraction takes the fullest GPU.
+    fn packed(&mut self) -> Option<Offer> {
+        let Self { planner, want, scope, .. } = *self;
+        let mut best: Option<Offer> = None;
+        for &index in scope.unwrap_or(planner.site().hosts_in(want.pool)) {
+            let node = &planner.ledger.nodes[index];
+            let is_exposed = node.cells.iter().any(|cell| cell.0 != want.job.team);
+            let fresh = self.offer((index, None), None, |_| [0, 0, u32::MAX]);
+            let joined = planner.joinable(index).filter_map(|gpu| self.join(index, gpu, None));
+            let mut weighed = 0;
+            for mut offer in joined.chain(fresh) {
+                let stranding = planner.stranding(&want.job.shape, index, offer.gpus);
+                let rest = offer.rank.fit[2];
+                offer.rank.fit = match planner.knowledge.mix.is_empty() {
+                    true => [rest, is_exposed.into(), node.free.len()],
+                    false => [stranding, u32::from(is_exposed) << 31 | index as u32, rest],
+                };
+                best = best.filter(|best| best.rank <= offer.rank).or(Some(offer));
+                weighed += 1;
+            }
+            // Weighing a place takes about as long as looking at four hosts.
+            self.effort -= 1 + 4 * weighed;
+            if best.is_some() && self.effort <= 0 {
+                break;
+            }
+        }
+        best
+    }
+
+    /// Beside the team's own reserved fractions, on the fullest GPU, unless a further GPU of its quota costs
+    /// others less.
+    fn fraction_in_quota(&mut self) -> Option<Offer> {
+        let Self { planner, want, scope, .. } = *self;
+        let account = &planner.ledger.pools[want.pool].accounts[want.job.team];
+        let hosts = account.bound.iter().map(|&(_, index)| index);
+        let hosts =
+            hosts.filter(|index| scope.is_none_or(|hosts| hosts.binary_search(index).is_ok()));
+        let places = hosts.flat_map(|index| planner.joinable(index).map(move |gpu| (index, gpu)));
+        let joined = places
+            .filter_map(|(index, gpu)| self.join(index, gpu, want.right))
+            .min_by_key(|offer| offer.rank);
+        self.effort -= account.bound.len() as isize;
+        if account.reserved >= account.quota
+            || joined.is_some_and(|offer| offer.rank.cost == Cost::default())
+        {
+            return joined;
+        }
+        joined
+            .into_iter()
+            .chain(self.in_quota())
+            .min_by_key(|offer| (offer.rank.deficit, offer.rank.cost))
+    }
+
+    /// A fraction on a shared GPU. With a right, the borrowers there go if it cannot share with them.
+    fn join(&self, index: HostIndex, gpu: GpuSet, right: Option<Right>) -> Option<Offer> {
+        let Self { planner, want: want @ Want { job, .. }, .. } = *self;
+        let (node, host) = (&planner.ledger.nodes[index], &planner.site().hosts[index]);
+        job.shape.fraction.as_ref().filter(|_| job.shape.allows_host(host))?;
+        let fixed = node.on(gpu).filter(|own| own.reserved);
+        if job.status.reserved {
+            fixed.clone().next().filter(|own| own.team == job.team)?;
+            planner
+                .cell_takes((index, job.team, node.cell(job.team)?), 0, job.shape.resources)
+                .then_some(())?;
+        }
+        let fits = host.holds(node.resources(|_| true) + job.shape.resources)
+            && planner.refusal(job, index, node.on(gpu)).is_none();
+        let mut cost = Cost::default();
+        if !fits {
+            let right = right.filter(|_| planner.refusal(job, index, fixed).is_none())?;
+            cost = planner.cost_of_clearing(want, right, index, gpu)?;
+            cost = planner
+                .crowding(job, index, gpu)?
+                .into_iter()
+                .fold(cost, |sum, (more, _)| sum + more);
+        }
+        let rest = WHOLE.saturating_sub(node.on(gpu).map(|own| own.thousandths).sum());
+        let rank = OfferRank { deficit: 0, cost, splits_nvlink: false, fit: [0, 0, rest] };
+        Some(Offer { host: index, gpus: gpu, new_cell: None, rank })
     }
 
     /// In order: free GPUs in a bound cell, a new cell that is all free, borrowed GPUs in a bound

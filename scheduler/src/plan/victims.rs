@@ -28,12 +28,21 @@ impl Planner {
 
         // `least[n]` is the cheapest way found so far to clear `n` more. Most hosts give none.
         let (mut least, mut spare) = (Vec::new(), among.len().checked_sub(count)?);
+        let mut weighed = GpuSet::default();
         for tenant in borrowers().filter(|tenant| short > 0 && tenant.gpus.meets(among)) {
+            // The fractions on one GPU go together.
+            if weighed.meets(tenant.gpus) {
+                continue;
+            }
+            weighed |= tenant.gpus;
             // Weighing a victim takes about as long as looking at four hosts.
             *effort -= 3 + self.jobs[&tenant.job].status.parts.len() as isize;
             let cleared = tenant.gpus & among;
-            let Some(cost) = self.cost_of_moving(&want.job, want.borrowed, right, index, tenant)
-            else {
+            let cost = match tenant.is_fraction() {
+                true => self.cost_of_clearing(want, right, index, cleared),
+                false => self.cost_of_moving(&want.job, want.borrowed, right, index, tenant),
+            };
+            let Some(cost) = cost else {
                 spare = spare.checked_sub(cleared.len())?;
                 continue;
             };
@@ -65,6 +74,20 @@ impl Planner {
         Some((cost, gpus))
     }
 
+    /// Of all the borrowers on a shared GPU.
+    pub(super) fn cost_of_clearing(
+        &self,
+        want: &Want,
+        right: Right,
+        index: HostIndex,
+        gpu: GpuSet,
+    ) -> Option<Cost> {
+        let mut borrowers = self.ledger.nodes[index].on(gpu).filter(|own| own.borrows());
+        borrowers.try_fold(Cost::default(), |sum, own| {
+            Some(sum + self.cost_of_moving(&want.job, want.borrowed, right, index, own)?)
+        })
+    }
+
     /// Whether its CPUs and memory fit, once those who are leaving and those on these GPUs have gone.
     pub(super) fn has_room_after_victims(&self, job: &Job, index: HostIndex, gpus: GpuSet) -> bool {
         let remains =
@@ -86,7 +109,8 @@ impl Planner {
         }
         let (node, host) = (&self.ledger.nodes[index], &self.site().hosts[index]);
         let stays = |own: &Tenant| {
-            (own.stay == Stay::Staying || self.is_stuck(own)) && !own.gpus.meets(gpus)
+            (own.stay == Stay::Staying || self.is_stuck(own))
+                && (own.reserved || !own.gpus.meets(gpus))
         };
         let needed = job.shape.resources + node.claimed_before(job.id);
         let fits = |victims: &[(Cost, JobId)]| {

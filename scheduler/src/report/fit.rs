@@ -16,7 +16,14 @@ impl Site {
         }
         let each =
             pools.map(|pool| (self.able_hosts(pool, shape), self.installed(pool).gpus(), pool));
-        let Some((able, _, pool)) = each.max() else { return Some(self.no_such_pool()) };
+        let Some((able, _, pool)) = each.max() else {
+            return Some(
+                shape
+                    .mig_profile
+                    .as_ref()
+                    .map_or_else(|| self.no_such_pool(), |_| self.no_such_slices()),
+            );
+        };
         if let [name] = &shape.on_hosts[..]
             && self.hosts.iter().all(|host| *host.name != **name && *host.id != **name)
         {
@@ -30,6 +37,12 @@ impl Site {
         if !shape.resources.is_nothing() {
             has.extend(most(|host| host.milli_cpus).map(|milli| counted(milli / 1_000, "CPU")));
             has.extend(most(|host| host.memory_bytes).map(|bytes| format!("{} GiB", bytes >> 30)));
+        }
+        if shape.fraction.as_ref().is_some_and(|own| own.memory_bytes.is_some()) {
+            has.extend(
+                most(|host| host.gpu_memory_bytes)
+                    .map(|bytes| format!("{} GiB on a GPU", bytes >> 30)),
+            );
         }
         let limits = [
             (!shape.on_hosts.is_empty(), "the named hosts"),
@@ -60,6 +73,16 @@ impl Site {
         match names.is_empty() {
             true => "there is no pool yet; one forms when a host reports its GPUs".into(),
             false => format!("no pool has that cluster and model; there are {}", names.join(", ")),
+        }
+    }
+
+    fn no_such_slices(&self) -> String {
+        let sliced = self.pools.iter().filter(|pool| pool.slices().is_some());
+        match Vec::from_iter(sliced.take(10).map(ToString::to_string)).join(", ") {
+            names if names.is_empty() => {
+                "no host reports a MIG slice; gpuherd books those that exist, and makes none".into()
+            }
+            names => format!("no pool has such MIG slices; there are {names}"),
         }
     }
 

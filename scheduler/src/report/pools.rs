@@ -1,6 +1,6 @@
 use gpuherd_protocol::scheduling::{Pool, TeamUse};
 
-use crate::gpus::GpuSet;
+use crate::gpus::{GpuSet, WHOLE};
 use crate::ledger::{Account, Stay};
 use crate::plan::Planner;
 use crate::site::{HostIndex, PoolIndex};
@@ -11,8 +11,14 @@ impl Planner {
         let site = self.site();
         let mut uses = vec![vec![TeamUse::default(); site.teams.len()]; site.pools.len()];
         for (node, host) in self.ledger.nodes.iter().zip(&site.hosts) {
-            for tenant in &node.tenants {
+            for (at, tenant) in node.tenants.iter().enumerate() {
+                let Some(alike) = node.alike(at) else { continue };
                 let own = &mut uses[host.pool][tenant.team];
+                if tenant.borrows() {
+                    let booked: u32 = alike.map(|one| one.thousandths).sum();
+                    own.borrowed_unbooked_gpus +=
+                        f64::from(WHOLE.saturating_sub(booked)) / f64::from(WHOLE);
+                }
                 *match (tenant.stay, tenant.reserved) {
                     (Stay::Coming, _) => &mut own.waiting_gpus,
                     (_, true) => &mut own.reserved_gpus,
@@ -41,30 +47,32 @@ impl Planner {
         let (site, pool) = (self.site(), &self.ledger.pools[index]);
         let hosts = || site.hosts_in(index).iter().map(|&host| &site.hosts[host]);
         let sum = |of: fn(&TeamUse) -> u32| teams.iter().map(of).fold(0, u32::saturating_add);
-        let (reserved, borrowed) = (sum(|own| own.reserved_gpus), sum(|own| own.borrowed_gpus));
+        let occupied =
+            |&host: &HostIndex| self.ledger.nodes[host].gpus(|own| own.stay != Stay::Coming).len();
         let (waiting_gpus, quota_gpus) =
             (sum(|own| own.waiting_gpus), pool.accounts.iter().map(|own| own.quota).sum());
         let usable_gpus: u32 = hosts().map(|host| host.usable.len()).sum();
 
         // A team borrows its own idle quota first, then what is in nobody's, then other teams'.
-        let idle =
-            |account: &Account, own: &TeamUse| account.quota.saturating_sub(own.reserved_gpus);
+        let beyond_own = |account: &Account, own: &TeamUse| {
+            own.booked_on_loan() - f64::from(account.quota.saturating_sub(own.reserved_gpus))
+        };
         let lendable = |(account, own): (&Account, &TeamUse)| {
-            let rest = idle(account, own).saturating_sub(own.borrowed_gpus);
-            rest.min(account.lend_limit.unwrap_or(u32::MAX))
+            (0.0 - beyond_own(account, own))
+                .clamp(0.0, account.lend_limit.map_or(f64::MAX, f64::from))
         };
         let each = || pool.accounts.iter().zip(&teams);
-        let from_own: u32 =
-            each().map(|(account, own)| idle(account, own).min(own.borrowed_gpus)).sum();
-        let lent = (borrowed - from_own).saturating_sub(usable_gpus.saturating_sub(quota_gpus));
+        let borrowed: f64 = each().map(|(account, own)| beyond_own(account, own).max(0.0)).sum();
+        let lent = (borrowed - f64::from(usable_gpus.saturating_sub(quota_gpus))).max(0.0);
         let offers = Vec::from_iter(each().map(lendable));
-        let share = (f64::from(lent) / f64::from(offers.iter().sum::<u32>().max(1))).min(1.0);
+        let share = (lent / offers.iter().sum::<f64>().max(f64::EPSILON)).min(1.0);
 
         for (team, own) in teams.iter_mut().enumerate() {
             let account = &pool.accounts[team];
             own.team.clone_from(&site.teams[team].name);
             own.quota_gpus = account.quota;
-            own.lent_gpus = (f64::from(offers[team]) * share * 10.0).round() / 10.0;
+            own.lent_gpus = (offers[team] * share * 10.0).round() / 10.0;
+            own.borrowed_unbooked_gpus = (own.borrowed_unbooked_gpus * 1e3).round() / 1e3;
             own.recently_borrowed_gpus = (account.recently_borrowed * 10.0).round() / 10.0;
         }
         teams.retain(|own| {
@@ -76,7 +84,7 @@ impl Planner {
             hosts: hosts().filter(|host| host.installed > 0).count() as u32,
             gpus: hosts().map(|host| host.installed).sum(),
             usable_gpus,
-            allocated_gpus: reserved + borrowed,
+            allocated_gpus: site.hosts_in(index).iter().map(occupied).sum(),
             free_gpus: pool.free_gpus,
             quota_gpus,
             shortfall_gpus: self.shortfall(index),

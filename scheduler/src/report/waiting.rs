@@ -1,10 +1,11 @@
 //! Why a job waits. It is worked out when somebody asks, so a pass spends nothing on it.
 
 use gpuherd_protocol::scheduling::{Class, Reason, Strength};
+use gpuherd_protocol::sharing::Verdict;
 
 use super::words::{self, counted, duration, size};
 use crate::job::{Job, JobId, Phase};
-use crate::plan::Planner;
+use crate::plan::{Planner, Refusal};
 use crate::site::{HostIndex, LEVELS, PoolIndex};
 
 impl Planner {
@@ -33,7 +34,50 @@ impl Planner {
             return Some(Reason::new("no_hardware", format!("The hardware has changed: {why}.")));
         }
         let pool = self.likeliest_pool(job)?;
-        Some(match job.shape.class {
+        let alone = self.why_not_alone(job, pool);
+        Some(match self.why_not_sharing(job, pool) {
+            Some((code, why)) => {
+                Reason::new(code.unwrap_or(&alone.code), format!("{} {why}", alone.message))
+            }
+            None => alone,
+        })
+    }
+
+    /// Of the shared GPU that comes closest, with a code if it is the advisor that stands in the way.
+    fn why_not_sharing(
+        &self,
+        job: &Job,
+        pool: PoolIndex,
+    ) -> Option<(Option<&'static str>, &'static str)> {
+        job.shape.fraction.as_ref()?;
+        let hosts = self.ledger.pools[pool].sharing.iter().copied();
+        let hosts = hosts.filter(|&index| job.shape.allows_host(&self.site().hosts[index]));
+        let places = hosts.flat_map(|index| {
+            self.joinable(index).map(move |gpu| (index, self.ledger.nodes[index].on(gpu)))
+        });
+        let refusals = places.filter_map(|(index, there)| {
+            let is_own = there.clone().any(|own| own.reserved && own.team == job.team);
+            (is_own || job.shape.class != Class::Reserved)
+                .then(|| self.refusal(job, index, there))?
+        });
+        Some(match refusals.max()? {
+            Refusal::Full => (None, "No shared GPU has that fraction left."),
+            Refusal::Memory => {
+                (Some("gpu_memory"), "A shared GPU has that fraction left, but not the memory.")
+            }
+            Refusal::Advisor(Verdict::DoNotShare) => (
+                Some("interference"),
+                "A shared GPU has room, but a slowdown budget there would be broken.",
+            ),
+            Refusal::Advisor(_) => (
+                Some("measure_first"),
+                "A shared GPU has room, but too little is known to keep the slowdown budgets there. A run alone or a probe would tell.",
+            ),
+        })
+    }
+
+    fn why_not_alone(&self, job: &Job, pool: PoolIndex) -> Reason {
+        match job.shape.class {
             Class::Reserved => self.why_not_in_quota(job, pool),
             Class::Elastic => self.why_not_borrowing(job, pool),
             Class::Auto => {
@@ -41,7 +85,7 @@ impl Planner {
                     (self.why_not_in_quota(job, pool), self.why_not_borrowing(job, pool));
                 Reason::new(&then.code, format!("{} {}", then.message, first.message))
             }
-        })
+        }
     }
 
     /// Where a waiting job has the best chance.

@@ -4,6 +4,7 @@ use gpuherd_protocol::scheduling::Reason;
 
 use crate::Millis;
 use crate::decision::{Action, Cause};
+use crate::gpus::WHOLE;
 use crate::job::{Right, Shape};
 use crate::site::Site;
 
@@ -25,6 +26,12 @@ pub fn duration(time: Millis) -> String {
 
 pub fn size(shape: &Shape) -> String {
     match shape.min_hosts {
+        _ if shape.fraction.is_some() => {
+            format!("{} of a GPU", f64::from(shape.thousandths()) / f64::from(WHOLE))
+        }
+        1 if shape.mig_profile.is_some() => {
+            format!("a {} MIG slice", shape.mig_profile.as_deref().unwrap_or_default())
+        }
         1 => format!("{} on one host", counted(shape.gpus_per_host, "GPU")),
         hosts => format!("{hosts} hosts with {} each", counted(shape.gpus_per_host, "GPU")),
     }
@@ -59,6 +66,10 @@ fn cause(site: &Site, cause: Cause) -> (&'static str, String) {
         Cause::LeaseExpired => ("lease_expired", "Its lease was not renewed.".into()),
         Cause::TimeLimit => ("time_limit", "It reached its time limit.".into()),
         Cause::Idle => ("idle", "It held its GPUs idle, and was not extended.".into()),
+        Cause::Interference(with) => (
+            "interference",
+            format!("Sharing its GPU broke the slowdown budget of allocation {with}."),
+        ),
         Cause::Released => ("released", "It was released.".into()),
     }
 }

@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use fastrand::Rng;
 use gpuherd_protocol::scheduling::Class;
 use gpuherd_scheduler::{
-    Action, Cause, GpuSet, Job, JobId, Millis, Phase, Resources, Right, Shape,
+    Action, Cause, Fraction, GpuSet, Job, JobId, Millis, Mix, Phase, Resources, Right, Shape, WHOLE,
 };
 
+use crate::interference::counted;
 use crate::lab::*;
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 90;
 const STEPS: usize = 500;
 const HOSTS: usize = 6;
 const TEAMS: usize = 4;
@@ -19,6 +20,7 @@ const TEAMS: usize = 4;
 struct Chaos {
     lab: Lab,
     rng: Rng,
+    has_fractions: bool,
     /// When each guaranteed claim must have started.
     due: HashMap<JobId, Millis>,
     was_reserved: HashMap<JobId, bool>,
@@ -36,7 +38,17 @@ fn the_invariants_hold_at_every_step() {
         println!("seed {seed}");
         let (lab, rng) = (Lab::new(HOSTS, &[12, 8, 19, 5]), Rng::with_seed(seed));
         let (due, was_reserved) = Default::default();
-        let mut chaos = Chaos { lab, rng, due, was_reserved, checked: 0, was_whole: true, kinds };
+        let has_fractions = seed % 3 == 2;
+        let mut chaos = Chaos {
+            lab,
+            rng,
+            has_fractions,
+            due,
+            was_reserved,
+            checked: 0,
+            was_whole: true,
+            kinds,
+        };
         for _ in 0..STEPS {
             chaos.step();
         }
@@ -57,6 +69,8 @@ impl Chaos {
             (65..68, _) => self.change_site(),
             // A restart, or another replica's turn.
             (68..76, _) => self.lab.change(|_| ()),
+            (76..79, Some(&id)) if self.has_fractions => _ = self.lab.planner.separate(id),
+            (79..82, _) if self.has_fractions => self.learn(),
             _ => {
                 let seconds = self.rng.i64(0..400);
                 self.pass_time(seconds);
@@ -79,11 +93,37 @@ impl Chaos {
         if hosts == 1 && rng.u8(..10) == 0 {
             shape.on_hosts = vec![format!("h{}", rng.usize(..HOSTS))];
         }
+        if self.has_fractions && rng.u8(..3) > 0 {
+            let fraction = Fraction {
+                thousandths: rng.choice([100, 250, 500, 700]).unwrap(),
+                memory_bytes: (rng.u8(..5) == 0).then_some(50 << 30),
+                budget_percent: (rng.u8(..3) == 0).then_some(20),
+                is_latency_critical: false,
+                profile: rng.u8(..4).to_string(),
+            };
+            shape = Shape {
+                fraction: Some(fraction),
+                min_hosts: 1,
+                max_hosts: 1,
+                gpus_per_host: 1,
+                ..shape
+            };
+            shape.resources.milli_cpus /= 8;
+        }
         let mut job = self.lab.new_job(rng.usize(..TEAMS), shape);
         (job.priority, job.grace) = (rng.i32(0..8) / 6, rng.choice([0, 30_000, 900_000]).unwrap());
         // This client will never be heard from again.
         job.lease_until = (rng.u8(..6) == 0).then_some(self.lab.now + 600_000);
         self.lab.planner.submit(job);
+    }
+
+    fn learn(&mut self) {
+        let (name, profile) = (self.rng.u8(..4).to_string(), counted(self.rng.f64(), 1));
+        let mix = Mix::of(self.lab.planner.jobs().map(|job| &*job.shape));
+        self.lab.teach(|known| {
+            known.profiles.insert(name, [("H100".into(), profile)].into());
+            known.mix = mix;
+        });
     }
 
     fn change_site(&mut self) {
@@ -194,14 +234,14 @@ impl Chaos {
     }
 
     fn check_bookings(&self) {
-        let (mut held, mut claimed, mut cpus) =
-            ([GpuSet::default(); HOSTS], [GpuSet::default(); HOSTS], [0; HOSTS]);
+        // The thousandths of each GPU.
+        let (mut held, mut claimed, mut cpus) = ([[0; 8]; HOSTS], [[0; 8]; HOSTS], [0; HOSTS]);
         for job @ Job { status, shape, .. } in self.lab.planner.jobs() {
             let is_queued = status.phase.is_queued();
             for part in &status.parts {
                 let taken = if is_queued { &mut claimed[part.host] } else { &mut held[part.host] };
-                assert!(!taken.meets(part.gpus), "booked twice: {job:?}");
-                *taken |= part.gpus;
+                part.gpus.places().for_each(|gpu| taken[gpu] += shape.thousandths());
+                assert!(taken.iter().all(|&booked| booked <= WHOLE), "booked twice: {job:?}");
                 cpus[part.host] += if is_queued { 0 } else { shape.resources.milli_cpus };
                 let host = &self.lab.planner.site().hosts[part.host];
                 assert!(part.release_by.is_some() || !part.gpus.meets(host.lost | host.draining));
@@ -225,15 +265,16 @@ impl Chaos {
     /// The GPUs and CPUs that the team uses on each of its quota's hosts, and each way to say which of
     /// them is the remainder, as the sizes of the cells.
     fn layouts(&self, team: usize) -> (Vec<Use>, impl Iterator<Item = Vec<u32>>) {
-        let mut used = BTreeMap::<usize, Use>::new();
+        let mut used = BTreeMap::<usize, (GpuSet, u64)>::new();
         for own in self.lab.planner.jobs().filter(|own| own.team == team && own.status.reserved) {
             for part in &own.status.parts {
                 let (gpus, cpus) = used.entry(part.host).or_default();
-                (*gpus, *cpus) = (*gpus + part.gpus.len(), *cpus + own.shape.resources.milli_cpus);
+                (*gpus, *cpus) = (*gpus | part.gpus, *cpus + own.shape.resources.milli_cpus);
             }
         }
         let quota = self.lab.planner.site().teams[team].quotas[0].gpus;
-        let (cells, mut used) = (quota as usize / 8 + 1, Vec::from_iter(used.into_values()));
+        let used = used.into_values().map(|(gpus, cpus)| (gpus.len(), cpus));
+        let (cells, mut used) = (quota as usize / 8 + 1, Vec::from_iter(used));
         used.resize(cells.max(used.len()), (0, 0));
         let could_be = |&at: &usize| used.len() == cells && is_within(used[at], quota % 8);
         let sizes = move |remainder| {

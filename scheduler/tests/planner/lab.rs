@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpuherd_protocol::scheduling::{Class, Quota, Settings, Team};
 use gpuherd_scheduler::{Action, Decision, GpuSet, Host, Job, JobId, Millis, Phase, Planner};
-use gpuherd_scheduler::{PoolName, Shape, Site, Snapshot};
+use gpuherd_scheduler::{Knowledge, PoolName, Shape, Site, Snapshot};
 
 pub const A: usize = 0;
 pub const B: usize = 1;
@@ -61,6 +61,7 @@ impl Lab {
             installed: 8,
             usable: GpuSet::first(8),
             milli_cpus: Some(64_000),
+            gpu_memory_bytes: Some(80 << 30),
             ..Host::default()
         };
         let team = |(name, &gpus): (char, &u32)| {
@@ -85,7 +86,14 @@ impl Lab {
         let mut parts = Parts { settings: *settings, hosts: hosts.clone(), teams: teams.clone() };
         change(&mut parts);
         let snapshot = parts.snapshot(self.planner.jobs().cloned().collect(), self.now);
+        let knowledge = Arc::clone(&self.planner.knowledge);
         self.planner = Planner::new(Snapshot { recent_use: self.planner.recent_use(), ..snapshot });
+        self.planner.knowledge = knowledge;
+        self.plan();
+    }
+
+    pub fn teach(&mut self, change: impl FnOnce(&mut Knowledge)) {
+        change(Arc::make_mut(&mut self.planner.knowledge));
         self.plan();
     }
 

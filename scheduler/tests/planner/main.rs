@@ -2,6 +2,8 @@
 #![expect(clippy::unwrap_used, reason = "a failed set-up should fail the test")]
 
 mod chaos;
+mod fractions;
+mod interference;
 mod lab;
 mod peers;
 mod placement;
