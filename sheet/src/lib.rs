@@ -2,11 +2,12 @@
 //!
 //! A file passes through three layers: `source` splits bytes into lines of cells, `table` keeps the
 //! columns that a `schema` names, and each of the `kinds` turns rows into values with the parsers in
-//! `value`. Nothing here touches a clock, a file or the network.
+//! `value`. `ncu` has no such table, and reads lines itself. Nothing here touches a clock, a file or the network.
 
 mod error;
 mod header;
 mod kinds;
+mod ncu;
 mod schema;
 mod source;
 mod table;
@@ -21,6 +22,7 @@ pub use kinds::quotas::{Quota, quotas};
 pub use kinds::sacct::SACCT_COMMAND;
 pub use kinds::team_rules::{TeamRule, team_rules};
 pub use kinds::teams::{Team, teams};
+pub use ncu::{KernelLoads, NCU_COMMAND, ncu};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

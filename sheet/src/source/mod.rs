@@ -12,7 +12,9 @@ mod text;
 mod workbook;
 mod worksheet;
 
-pub use line::{Line, Lines};
+pub use delimited::Delimited;
+pub use encoding::decode;
+pub use line::{Line, LineCell, Lines};
 
 use crate::schema::Schema;
 use crate::table::Table;

@@ -7,11 +7,11 @@ mod number;
 mod time;
 
 pub use date::DateOrder;
-pub use number::DecimalMark;
+pub use number::{DecimalMark, Readings};
 pub use time::{Edge, Hours, Moment};
 
 /// What all the cells that show a habit agree on.
-fn agreed<T: PartialEq>(mut shown: impl Iterator<Item = T>) -> Option<T> {
+pub fn agreed<T: PartialEq>(mut shown: impl Iterator<Item = T>) -> Option<T> {
     let first = shown.next()?;
     shown.all(|other| other == first).then_some(first)
 }

@@ -12,7 +12,7 @@ pub enum DecimalMark {
 
 /// What the text means under each decimal mark.
 #[derive(Clone, Copy)]
-struct Readings {
+pub struct Readings {
     point: Option<f64>,
     comma: Option<f64>,
 }
@@ -72,7 +72,7 @@ impl Cell<'_> {
 }
 
 impl Readings {
-    fn of(text: &str) -> Self {
+    pub fn of(text: &str) -> Self {
         if text.bytes().all(|byte| byte.is_ascii_digit()) {
             let number = text.parse().ok().filter(|number: &f64| number.is_finite());
             return Self { point: number, comma: number };
@@ -82,8 +82,18 @@ impl Readings {
         Self { point: read('.', ','), comma: read(',', '.') }
     }
 
+    /// `None` if it is no number, or could be two and the mark is not known.
+    pub fn under(self, mark: Option<DecimalMark>) -> Option<f64> {
+        match (self.point, self.comma) {
+            (Some(point), Some(comma)) if point != comma => {
+                Some(if mark? == DecimalMark::Point { point } else { comma })
+            }
+            (point, comma) => point.or(comma),
+        }
+    }
+
     /// The mark, if only one gives a number that the column can hold.
-    fn mark(self, is_count: bool) -> Option<DecimalMark> {
+    pub fn mark(self, is_count: bool) -> Option<DecimalMark> {
         let fits = |number: Option<f64>| number.is_some_and(|n| !is_count || n.fract() == 0.0);
         match (fits(self.point), fits(self.comma)) {
             (true, false) => Some(DecimalMark::Point),

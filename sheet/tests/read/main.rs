@@ -1,7 +1,9 @@
 //! The public API, on files as people save them.
+#![expect(clippy::unwrap_used, reason = "a failed set-up should fail the test")]
 
 mod hostile;
 mod jobs;
+mod ncu;
 mod prices;
 mod sacct;
 mod saved;
