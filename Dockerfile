@@ -14,7 +14,7 @@ COPY . .
 RUN CARGO_HOME=/tmp/cargo CARGO_INCREMENTAL=0 \
       cargo build --locked --profile "$CARGO_PROFILE" --target-dir /tmp/target \
  && install -D --target-directory /out /tmp/target/*/gpuherd /tmp/target/*/gpuherd-agent \
-      /tmp/target/*/gpuherd-connector \
+      /tmp/target/*/gpuherd-connector /tmp/target/*/gpuherd-probe \
  && rm -rf /tmp/cargo /tmp/target
 
 FROM ${DEBIAN_IMAGE} AS base

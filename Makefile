@@ -1,4 +1,4 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-deploy bench lint screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -7,7 +7,8 @@ SHELL_SCRIPTS := .ci/run scripts/install-tools
 PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/mcp-client tests/schemathesis_hooks.py
 SHELL_SCRIPTS += scripts/build-debs $(wildcard deploy/debian/*.post*)
 SHELL_SCRIPTS += tests/deploy/stand-ins/build tests/deploy/stand-ins/postgres-entrypoint
-PYTHON_SCRIPTS += $(wildcard tests/deploy/*.py)
+SHELL_SCRIPTS += tests/cuda/mps-control tests/cuda/workload
+PYTHON_SCRIPTS += scripts/build-kernels $(wildcard tests/deploy/*.py)
 
 demo:
 	@scripts/install-tools postgresql
@@ -36,6 +37,13 @@ test-connectors:
 test-faults:
 	@scripts/install-tools postgresql
 	cargo test --locked --workspace --test suite -- --ignored --nocapture drill::
+
+# The probe's PTX is what its source compiles to, and assembles for each architecture.
+test-kernels: $(TARGET)/kernel-tools/ready
+	$(TARGET)/kernel-tools/bin/python scripts/build-kernels --check
+
+kernels: $(TARGET)/kernel-tools/ready
+	$(TARGET)/kernel-tools/bin/python scripts/build-kernels
 
 # The images, the compose file and the packages, on a Docker engine with no registry.
 test-deploy:
@@ -67,8 +75,8 @@ lint: $(TARGET)/python-tools/ready
 	$(TARGET)/python-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
 	$(TARGET)/python-tools/bin/mypy --strict --scripts-are-modules $(PYTHON_SCRIPTS)
 
-$(TARGET)/python-tools/ready: scripts/python-requirements.txt
+$(TARGET)/%-tools/ready: scripts/%-requirements.txt
 	@scripts/install-tools python3-venv
-	python3 -m venv $(TARGET)/python-tools
-	$(TARGET)/python-tools/bin/pip install --quiet --requirement $<
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
