@@ -72,14 +72,32 @@ CREATE TABLE bookings (
     uuid text NOT NULL,
     allocation_id bigint NOT NULL,
     preemptible boolean NOT NULL,
+    -- Of the GPU, or of the MIG slice that `uuid` names.
+    thousandths integer NOT NULL DEFAULT 1000 CHECK (thousandths BETWEEN 1 AND 1000),
     since bigint NOT NULL,
     until bigint NOT NULL DEFAULT 9223372036854775807
 );
 
 -- Whatever a planner decides, a GPU cannot be booked twice.
-CREATE UNIQUE INDEX booked_once ON bookings (organisation_id, uuid)
+CREATE UNIQUE INDEX booked_once
+    ON bookings (organisation_id, uuid, (CASE WHEN thousandths < 1000 THEN allocation_id ELSE 0 END))
     WHERE until = 9223372036854775807;
 CREATE INDEX ON bookings (organisation_id, host_key, until);
+
+-- Nor can its fractions come to more than all of it. A restore drops the tables, and leaves the function.
+CREATE OR REPLACE FUNCTION refuse_overbooking() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM added WHERE until = 9223372036854775807 AND 1000 < (
+        SELECT sum(thousandths) FROM bookings
+        WHERE (organisation_id, uuid, until) = (added.organisation_id, added.uuid, 9223372036854775807)))
+    THEN
+        RAISE 'a GPU is overbooked' USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER not_overbooked AFTER INSERT ON bookings REFERENCING NEW TABLE AS added
+    EXECUTE FUNCTION refuse_overbooking();
 
 CREATE TABLE events (
     organisation_id integer NOT NULL,

@@ -1,4 +1,4 @@
-// Posts the chosen file for a preview, and the very same bytes again to apply it.
+// Posts the chosen file, and after a preview the very same bytes again to apply it.
 "use strict";
 
 (() => {
@@ -40,9 +40,11 @@
     const most = Number(form.querySelector("[data-most-bytes]:not([hidden])").dataset.mostBytes);
     if (file.size > most) return say(`That file is over ${most >> 20} MiB. Split it, or cut it shorter.`, "notice bad");
     const { organisation } = document.querySelector("[data-organisation]").dataset;
-    const query = new URLSearchParams({ kind: form.kind.value, team_from: form.team_from.value, name: file.name, organisation });
+    const query = new URLSearchParams({ ...Object.fromEntries(new FormData(form)), name: file.name, organisation });
+    query.delete("file");
+    const address = `${new URL(form.action).pathname}?${query}`;
     const bytes = await file.arrayBuffer().catch(() => null);
-    if (bytes) send({ address: `${form.action}?${query}`, bytes }, false);
+    if (bytes) send({ address, bytes }, false);
     else say("The file has changed since you chose it. Choose it again.", "notice bad");
   });
 

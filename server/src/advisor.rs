@@ -1,4 +1,4 @@
-//! Runs each organisation's pass in turn: the budgets, the rules, then the policies, then the news.
+//! Runs each organisation's pass in turn: the budgets, the rules, then the policies, the news and sharing.
 
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
@@ -20,6 +20,7 @@ use crate::findings::tuning::{self, RuleView, Tuned, Tunings};
 use crate::findings::{self, Circumstances, Failures, Roster};
 use crate::notify;
 use crate::policies::{self, recoveries};
+use crate::sharing;
 use crate::telemetry::{DAY, Store};
 
 /// Passes take about this share of one core, within the two bounds.
@@ -29,6 +30,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(25);
 const LONGEST_PASS: Duration = Duration::from_secs(120);
 /// Correcting closed months can take longer, and goes on from the month that it had reached.
 const LONGEST_REVIEW: Duration = Duration::from_secs(60);
+/// The review of sharing takes a quarter of that share, and is at most this far apart.
+const LONGEST_SHARING_PAUSE_SECONDS: i64 = 600;
 const TIDY_EVERY: Duration = Duration::from_secs(3_600);
 /// A longer gap between passes was an outage.
 const OUTAGE_SECONDS: i64 = 120;
@@ -65,6 +68,8 @@ struct LastPass {
     tunings: Tunings,
     /// Unix seconds: when passes began again after an outage.
     resumed_at: i64,
+    /// Unix seconds.
+    sharing_due_at: i64,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -184,6 +189,7 @@ impl Advisor<'_> {
             is_resuming,
         )
         .await;
+        let mut sharing_due_at = last.sharing_due_at;
         let mut problems = Vec::from_iter(acted.as_ref().ok().cloned().flatten());
         for (what, result) in [
             ("Budgets were not reviewed", reviewed),
@@ -197,6 +203,10 @@ impl Advisor<'_> {
                 recoveries::follow(store, organisation, &outcome.closed).await,
             ),
             ("A digest was not made", notify::send_digests(store, organisation).await),
+            (
+                "Sharing was not reviewed",
+                self.review_sharing(organisation, roster, &mut sharing_due_at).await,
+            ),
         ] {
             if let Err(error) = result {
                 warn!("{what}: {}", error.with_causes());
@@ -209,10 +219,31 @@ impl Advisor<'_> {
             "INSERT INTO advisors (organisation_id, last_pass) VALUES ($1, $2)
              ON CONFLICT (organisation_id) DO UPDATE SET last_pass = $2",
         );
-        let last = LastPass { report, failures: outcome.failures, tunings, resumed_at };
+        let last =
+            LastPass { report, failures: outcome.failures, tunings, resumed_at, sharing_due_at };
         // Outside the turn, since ingest would wait for this row if the commit were cut off.
         query.bind(organisation).bind(Json(last)).execute(&store.pool).await?;
         Ok(turn.commit().await?)
+    }
+
+    /// The next pass finds what it proposes.
+    async fn review_sharing(
+        self,
+        organisation: OrganisationId,
+        roster: &Roster,
+        due_at: &mut i64,
+    ) -> Result<()> {
+        let (started, now) = (Instant::now(), self.store.clock.unix());
+        if (now + 1..=now + LONGEST_SHARING_PAUSE_SECONDS).contains(due_at) {
+            return Ok(());
+        }
+        let reviewed = sharing::review::run(self.store, organisation, |workload, uuid| {
+            roster.can_vacate(uuid, workload)
+        })
+        .await;
+        let pause = (started.elapsed() * 4 * REST_FOR_WORK).as_secs() as i64;
+        *due_at = now + pause.min(LONGEST_SHARING_PAUSE_SECONDS);
+        reviewed
     }
 
     async fn review_budgets(self, organisation: OrganisationId) -> Result<()> {

@@ -60,6 +60,16 @@ impl From<sqlx::Error> for Error {
     }
 }
 
+impl From<gpuherd_sheet::Error> for Error {
+    fn from(error: gpuherd_sheet::Error) -> Self {
+        if error.too_large {
+            Self::TooLarge(error.to_string())
+        } else {
+            Self::Invalid(error.to_string())
+        }
+    }
+}
+
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::Internal(error.into())

@@ -69,7 +69,8 @@ pub fn counted(count: impl Borrow<f64>, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count, 0), if count == 1.0 { "" } else { "s" })
 }
 
-pub fn percent(percent: f64) -> String {
+pub fn percent(percent: impl Borrow<f64>) -> String {
+    let percent = *percent.borrow();
     match percent {
         0.0 => "0%".to_owned(),
         ..0.5 => "<1%".to_owned(),
@@ -79,7 +80,8 @@ pub fn percent(percent: f64) -> String {
 }
 
 /// A value in one of the measures' units, or in a currency.
-pub fn quantity(unit: &str, value: f64) -> String {
+pub fn quantity(unit: &str, value: impl Borrow<f64>) -> String {
+    let value = *value.borrow();
     let scaled = |base: f64, units: &[&str]| {
         let power = (value.max(1.0).log(base) as usize).min(units.len() - 1);
         format!("{} {}", grouped(value / base.powi(power as i32), power.min(1)), units[power])

@@ -48,6 +48,14 @@ impl Mig {
                 let units = attributes.gpu_instance_slice_count;
                 let share = (f64::from(units) / f64::from(all_units)).min(1.0);
                 let mut slice = GpuSlice { instance_id, units, share, ..GpuSlice::default() };
+                if attributes.compute_instance_slice_count == units {
+                    // The driver names it as its GPU, then "MIG" and the profile.
+                    let named = device
+                        .name()
+                        .ok()
+                        .and_then(|name| Some(name.rsplit_once(" MIG ")?.1.to_owned()));
+                    slice.profile = Some(named.unwrap_or_else(|| format!("{units}g")));
+                }
                 let mut meter = meters.remove(&uuid).unwrap_or_default();
                 let measured = &mut slice.usage.measured;
                 *measured = meter.read(has_gpm.then(|| parent.gpm_mig_sample(instance_id)));

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gpuherd_protocol::Tags;
+use gpuherd_scheduler::WHOLE;
 use sqlx::{PgConnection, PgPool};
 
 use super::record::Record;
+use super::request;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::telemetry::Window;
@@ -20,6 +22,8 @@ pub struct Booking {
     pub uuid: String,
     pub allocation_id: i64,
     pub preemptible: bool,
+    #[sqlx(try_from = "i32")]
+    pub thousandths: u32,
     pub since: i64,
     /// The largest number while it lasts.
     pub until: i64,
@@ -30,6 +34,11 @@ pub struct Booking {
 }
 
 impl Booking {
+    /// `None` if it has all of the GPU.
+    pub fn fraction(&self) -> Option<f64> {
+        (self.thousandths < WHOLE).then(|| f64::from(self.thousandths) / f64::from(WHOLE))
+    }
+
     /// Whether the sample of this GPU that ends at this time is its own.
     pub fn covers(&self, uuid: &str, time: i64) -> bool {
         (self.since..self.until).contains(&time) && self.uuid == uuid
@@ -43,16 +52,19 @@ pub(super) struct Open {
     host_key: Arc<str>,
     allocation_id: i64,
     preemptible: bool,
+    thousandths: u32,
 }
 
 pub(super) fn open_for(record: &Record) -> impl Iterator<Item = Open> {
     let (allocation_id, preemptible) = (record.id as i64, !record.progress.reserved);
+    let thousandths = request::thousandths(&record.request);
     record.held().iter().flat_map(move |held| {
         held.devices.iter().map(move |uuid| Open {
             uuid: Arc::clone(uuid),
             host_key: Arc::clone(&held.host_id),
             allocation_id,
             preemptible,
+            thousandths,
         })
     })
 }
@@ -70,11 +82,11 @@ pub(super) async fn write(
             SELECT (SELECT ctid FROM bookings
                     WHERE organisation_id = $1 AND until = 9223372036854775807
                       AND uuid = ended.uuid AND host_key = ended.host AND allocation_id = ended.id)
-            FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[])
+            FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[], $7::integer[])
                 AS ended (uuid, host, id)))";
     const BEGIN: &str = "
-        INSERT INTO bookings (organisation_id, since, uuid, host_key, allocation_id, preemptible)
-        SELECT $1, $2, * FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[])";
+        INSERT INTO bookings (organisation_id, since, uuid, host_key, allocation_id, preemptible, thousandths)
+        SELECT $1, $2, * FROM unnest($3::text[], $4::text[], $5::bigint[], $6::boolean[], $7::integer[])";
     for (statement, changed) in [(END, before - after), (BEGIN, after - before)] {
         if changed.is_empty() {
             continue;
@@ -86,6 +98,7 @@ pub(super) async fn write(
             .bind(Vec::from_iter(changed.iter().map(|open| &*open.host_key)))
             .bind(Vec::from_iter(changed.iter().map(|open| open.allocation_id)))
             .bind(Vec::from_iter(changed.iter().map(|open| open.preemptible)))
+            .bind(Vec::from_iter(changed.iter().map(|open| open.thousandths.cast_signed())))
             .execute(&mut *db)
             .await?;
     }
@@ -100,7 +113,7 @@ pub async fn on_hosts(
     window: Window,
 ) -> Result<Vec<Booking>> {
     let query = sqlx::query_as(
-        "SELECT host_key, uuid, allocation_id, preemptible, bookings.since, until, team,
+        "SELECT host_key, uuid, allocation_id, preemptible, thousandths, bookings.since, until, team,
                 request ->> 'name' AS name, coalesce(request -> 'tags', '{}') AS tags
          FROM bookings JOIN allocations ON allocations.organisation_id = $1 AND id = allocation_id
          WHERE bookings.organisation_id = $1 AND host_key = ANY($2)

@@ -85,6 +85,7 @@ impl State {
         }
         let (id, text) =
             (job.id, format!("Asked for {}, as {}.", size(&job.shape), job.shape.class.name()));
+        job.shape.fraction.iter().for_each(|own| self.known.ask_about(&own.profile));
         self.built().planner.submit(job);
         self.head.last_allocation_id += 1;
         self.remember(Record { idempotency_key: key, ..record });

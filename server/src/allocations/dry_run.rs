@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use gpuherd_protocol::scheduling::{Class, Placement, Reason, Request, State as Stage};
-use gpuherd_scheduler::{Job, Millis, Planner};
+use gpuherd_scheduler::{Fraction, Job, Millis, Planner};
 use serde::Serialize;
+use sqlx::PgPool;
 use utoipa::ToSchema;
 
 use super::layout::Layout;
 use super::record::wall_time;
 use super::request;
 use super::state::{Built, State};
+use crate::accounts::OrganisationId;
 use crate::error::Result;
+use crate::sharing;
 
 /// What would happen to a request that was made now.
 #[derive(Debug, Serialize, ToSchema)]
@@ -54,6 +57,23 @@ impl State {
 }
 
 impl Rehearsal {
+    pub async fn look_up_profile(
+        &mut self,
+        pool: &PgPool,
+        organisation: OrganisationId,
+    ) -> Result<()> {
+        if let Some(Fraction { profile, .. }) = &self.job.shape.fraction {
+            let more = sharing::knowledge(
+                &mut *pool.acquire().await?,
+                organisation,
+                std::slice::from_ref(profile),
+            )
+            .await?;
+            Arc::make_mut(&mut self.planner.knowledge).add(more);
+        }
+        Ok(())
+    }
+
     pub fn run(self) -> DryRun {
         let Self { planner, layout, job, paused } = self;
         let (class, preview) = (job.shape.class, planner.preview(job));

@@ -17,6 +17,7 @@ use super::{bookings, demand, events, loans, record, wakes};
 use crate::accounts::OrganisationId;
 use crate::database::Lock;
 use crate::error::{Error, Result};
+use crate::sharing::pairings;
 use crate::telemetry::inventory;
 
 /// Some replica passes at least this often.
@@ -163,18 +164,28 @@ impl Executor {
             }
         }
         let started = Instant::now();
-        let (mut cache, replies) = spawn_blocking(move || -> anyhow::Result<_> {
+        let is_due = (cache.state.head.alive_at - stored.sampled_at).abs() >= SAMPLE_DEMAND_EVERY;
+        let (mut cache, replies) = spawn_blocking(move || {
             let state = &mut cache.state;
-            let is_due = (state.head.alive_at - state.head.sampled_at).abs() >= SAMPLE_DEMAND_EVERY;
             if is_due && !state.terms.teams.is_empty() {
                 state.sample_loans();
             }
             let replies = Vec::from_iter(commands.into_iter().map(|command| (command.step)(state)));
+            (cache, replies)
+        })
+        .await?;
+        // Before the knowledge is read, or that would forget them.
+        for observation in std::mem::take(&mut cache.state.changes.observations) {
+            pairings::save(&mut db, self.organisation, &observation).await?;
+        }
+        cache.state.update_knowledge(&mut db, self.organisation).await?;
+        let mut cache = spawn_blocking(move || -> anyhow::Result<_> {
+            let state = &mut cache.state;
             state.plan()?;
             if is_due && !state.terms.teams.is_empty() {
                 state.sample_demand();
             }
-            Ok((cache, replies))
+            Ok(cache)
         })
         .await??;
         let planning = started.elapsed();

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use gpuherd_scheduler::{
-    GpuSet, Host, HostIndex, Job, Part, PoolName, Shape, Site, Status, millis,
+    GpuSet, Host, HostIndex, Job, Part, PoolName, Shape, Site, Status, WHOLE, millis,
 };
 
 use super::nodes::{self, ManagedNode};
 use super::record::{Held, Record};
 use super::request;
 use super::terms::Terms;
-use crate::telemetry::inventory::{Condition, Gpu, InventoriedHost, Standings};
+use crate::telemetry::inventory::{Condition, Gpu, InventoriedHost, Slice, Standings};
 
 pub struct Layout {
     pub site: Arc<Site>,
@@ -40,6 +40,15 @@ struct Cordons<'a> {
     by_uuid: HashMap<&'a str, bool>,
     /// On the host or on any of its GPUs.
     within_host: HashMap<&'a str, bool>,
+}
+
+/// What can be booked: a GPU, or one of its MIG slices.
+struct Unit<'a> {
+    gpu: &'a Gpu,
+    uuid: &'a Arc<str>,
+    profile: Option<&'a str>,
+    thousandths: u32,
+    condition: Condition,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,7 +120,8 @@ pub fn job(
 ) -> Option<Job> {
     let (reserved, since, evictions) = (progress.reserved, progress.since, progress.evictions);
     let tie = progress.tie.as_ref();
-    let shape = Shape { group: tie.map(|tie| tie.group.clone()), ..request::shape(request) };
+    let mut shape = Shape { group: tie.map(|tie| tie.group.clone()), ..request::shape(request) };
+    shape.fraction.iter_mut().for_each(|own| own.profile = request::profile_name(*id, request));
     let new = Job::new(*id, team, Arc::new(shape), progress.submitted);
     Some(Job {
         priority: request.priority,
@@ -126,31 +136,64 @@ pub fn job(
     })
 }
 
+impl<'a> Unit<'a> {
+    fn all_of(gpu: &'a Gpu) -> impl Iterator<Item = Self> {
+        let slices =
+            gpu.slices.iter().map(move |Slice { uuid, profile, thousandths, condition }| Self {
+                gpu,
+                uuid,
+                profile: Some(profile),
+                thousandths: *thousandths,
+                condition: *condition,
+            });
+        slices.chain([Self {
+            gpu,
+            uuid: &gpu.uuid,
+            profile: None,
+            thousandths: WHOLE,
+            condition: gpu.condition,
+        }])
+    }
+
+    fn kind(&self) -> (&'a str, Option<&'a str>) {
+        (&self.gpu.model, self.profile)
+    }
+}
+
 impl Builder {
     fn add_host(&mut self, host: &InventoriedHost, standing: Standing, cordons: &Cordons) {
         let (inventory, cluster) = (&host.inventory, host.tags.get("cluster"));
-        for model in BTreeSet::from_iter(inventory.gpus.iter().map(|gpu| &gpu.model)) {
-            let is_own = |gpu: &&Gpu| gpu.model == *model && !self.places.contains_key(&gpu.uuid);
-            let gpus = Vec::from_iter(inventory.gpus.iter().filter(is_own).take(GpuSet::CAPACITY));
+        let units = Vec::from_iter(inventory.gpus.iter().flat_map(Unit::all_of));
+        for (model, profile) in BTreeSet::from_iter(units.iter().map(Unit::kind)) {
+            let mut seen = HashSet::default();
+            let is_own = |unit: &&Unit| {
+                unit.kind() == (model, profile) && !self.places.contains_key(unit.uuid)
+            };
+            let own = units.iter().filter(is_own).filter(|unit| seen.insert(unit.uuid));
+            let gpus = Vec::from_iter(own.take(GpuSet::CAPACITY));
             if gpus.is_empty() {
                 continue;
             }
-            let those = |is: &dyn Fn(&Gpu) -> bool| {
+            let those = |is: &dyn Fn(&Unit) -> bool| {
                 GpuSet::from_iter((0..gpus.len()).filter(|&at| is(gpus[at])))
             };
             let of_host = cordons.by_host.get(&*host.id);
-            let drains = |gpu: &Gpu| of_host.max(cordons.by_uuid.get(&*gpu.uuid)).copied();
+            let drains = |unit: &Unit| of_host.max(cordons.by_uuid.get(&*unit.gpu.uuid)).copied();
             let is_ready =
-                |gpu: &Gpu| standing == Standing::Present && gpu.condition == Condition::Ready;
-            let groups = HashSet::from_iter(gpus.iter().filter_map(|gpu| gpu.nvlink_group));
+                |unit: &Unit| standing == Standing::Present && unit.condition == Condition::Ready;
+            let groups = HashSet::from_iter(gpus.iter().filter_map(|unit| unit.gpu.nvlink_group));
             let mut groups = Vec::from_iter(
-                groups.into_iter().map(|group| those(&|gpu| gpu.nvlink_group == Some(group))),
+                groups.into_iter().map(|group| those(&|unit| unit.gpu.nvlink_group == Some(group))),
             );
             groups.sort_unstable_by_key(|group| group.places().next());
-            // Where a host has two models, each gets its share of the CPUs and the memory.
+            // Where a host is in two pools, each gets its share of the CPUs and the memory.
+            let thousandths: u32 = gpus.iter().map(|unit| unit.thousandths).sum();
             let share = |all: u64| {
-                (u128::from(all) * gpus.len() as u128 / inventory.gpus.len() as u128) as u64
+                (u128::from(all) * u128::from(thousandths)
+                    / u128::from(WHOLE)
+                    / inventory.gpus.len() as u128) as u64
             };
+            let memory = gpus.iter().map(|unit| unit.gpu.memory_bytes).min().flatten();
             let entry = Host {
                 id: Arc::clone(&host.id),
                 name: Arc::clone(&host.name),
@@ -165,14 +208,16 @@ impl Builder {
                 nvlink_groups: groups,
                 milli_cpus: inventory.cpu_count.map(|count| share(u64::from(count) * 1_000)),
                 memory_bytes: inventory.memory_bytes.map(share),
+                gpu_memory_bytes: memory.filter(|_| profile.is_none()),
                 groups: None,
             };
             let pool =
-                PoolName { cluster: cluster.cloned().unwrap_or_default(), model: model.clone() };
+                PoolName { cluster: cluster.cloned().unwrap_or_default(), model: model.into() };
+            let pool = profile.map_or(pool.clone(), |profile| pool.of_slices(profile));
             let index =
-                self.push(pool, entry, gpus.iter().map(|gpu| Arc::clone(&gpu.uuid)).collect());
+                self.push(pool, entry, gpus.iter().map(|gpu| Arc::clone(gpu.uuid)).collect());
             self.places.extend(
-                gpus.iter().enumerate().map(|(at, gpu)| (Arc::clone(&gpu.uuid), (index, at))),
+                gpus.iter().enumerate().map(|(at, gpu)| (Arc::clone(gpu.uuid), (index, at))),
             );
         }
     }

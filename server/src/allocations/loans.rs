@@ -38,18 +38,17 @@ pub(super) fn accrue(pools: &[Pool], from_ms: i64, to_ms: i64) -> Vec<Loan> {
         let seconds =
             (to_ms.min((bucket + HOUR) * 1_000) - from_ms.max(bucket * 1_000)) as f64 / 1e3;
         for pool in pools.iter().filter(|pool| pool.quota_gpus > 0) {
-            for &TeamUse {
-                ref team, quota_gpus, reserved_gpus, borrowed_gpus, lent_gpus, ..
-            } in &pool.teams
+            for own @ &TeamUse { ref team, quota_gpus, reserved_gpus, lent_gpus, .. } in &pool.teams
             {
-                let borrowed =
-                    borrowed_gpus.saturating_sub(quota_gpus.saturating_sub(reserved_gpus));
-                loans.extend((quota_gpus + borrowed > 0).then(|| Loan {
+                let borrowed = (own.booked_on_loan()
+                    - f64::from(quota_gpus.saturating_sub(reserved_gpus)))
+                .max(0.0);
+                loans.extend((quota_gpus > 0 || borrowed > 0.0).then(|| Loan {
                     cluster: pool.cluster.clone(),
                     model: pool.model.clone(),
                     team: team.clone(),
                     quota: f64::from(quota_gpus) * seconds,
-                    borrowed: f64::from(borrowed) * seconds,
+                    borrowed: borrowed * seconds,
                     lent: lent_gpus * seconds,
                     bucket,
                 }));

@@ -10,6 +10,7 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 
 use super::nodes;
+use super::speed::Speed;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
@@ -42,6 +43,8 @@ pub struct Progress {
     pub since_at: DateTime<Utc>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tie: Option<Tie>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speed: Option<Speed>,
 }
 
 /// What ties an allocation to a unit of the cluster that its request names.
@@ -145,6 +148,18 @@ pub async fn ended_with_keys(
          ) AS found WHERE state = 'ended'",
     );
     Ok(query.bind(organisation).bind(keys).fetch_all(db).await?)
+}
+
+pub async fn recent_requests(
+    db: &mut PgConnection,
+    organisation: OrganisationId,
+    count: i64,
+) -> Result<Vec<Request>> {
+    let query = sqlx::query_scalar(
+        "SELECT request FROM allocations WHERE organisation_id = $1 ORDER BY id DESC LIMIT $2",
+    );
+    let requests: Vec<Json<Request>> = query.bind(organisation).bind(count).fetch_all(db).await?;
+    Ok(requests.into_iter().map(|Json(request)| request).collect())
 }
 
 pub async fn get(

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use gpuherd_protocol::scheduling::{Class, Request};
-use gpuherd_scheduler::{Resources, Shape};
+use gpuherd_protocol::scheduling::{Class, Request, Share};
+use gpuherd_scheduler::{Fraction, JobId, Resources, Shape, WHOLE};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::error::{Error, Result, check_tags, check_text, require};
 use crate::json;
+use crate::ownership::TEAM;
+use crate::sharing::{self, MOST_BUDGET_PERCENT};
 use crate::telemetry::tags;
 
 const DEFAULT_LEASE_SECONDS: u32 = 300;
@@ -46,14 +48,19 @@ fn as_malformed(error: Error) -> Error {
 pub(super) fn check(request: &mut Request) -> Result<()> {
     tags::make_filterable(&mut request.tags);
     tags::make_filterable(&mut request.selector);
-    check_texts(request).and_then(|()| check_numbers(request)).map_err(as_malformed)
+    [check_texts, check_numbers, check_part]
+        .iter()
+        .try_for_each(|check| check(request))
+        .map_err(as_malformed)
 }
 
 fn check_texts(request: &Request) -> Result<()> {
-    let Request { team, name, cluster, model, on_hosts, .. } = request;
+    let Request { team, name, cluster, model, on_hosts, mig_profile, .. } = request;
     check_text(format_args!("team"), team)?;
     let cluster = cluster.clone().filter(|cluster| !cluster.is_empty());
-    for (field, text) in [("name", name), ("cluster", &cluster), ("model", model)] {
+    for (field, text) in
+        [("name", name), ("cluster", &cluster), ("model", model), ("mig_profile", mig_profile)]
+    {
         text.iter().try_for_each(|text| check_text(format_args!("{field}"), text))?;
     }
     let named = on_hosts.len();
@@ -96,6 +103,58 @@ fn check_numbers(request: &Request) -> Result<()> {
     Ok(())
 }
 
+fn check_part(request: &Request) -> Result<()> {
+    let Request { share, mig_profile, gpus_per_host, .. } = request;
+    let field = match (share, mig_profile) {
+        (None, None) => return Ok(()),
+        (Some(_), _) => "share",
+        (None, Some(_)) => "mig_profile",
+    };
+    require!(
+        share.is_none() || mig_profile.is_none(),
+        "share and mig_profile: are both given; keep one"
+    );
+    require!(
+        *gpus_per_host == 1 && shape(request).max_hosts == 1,
+        "{field}: is a part of one GPU; ask for 1 GPU on 1 host"
+    );
+    let Some(Share { fraction, memory_bytes, budget_percent, latency_critical }) = *share else {
+        return Ok(());
+    };
+    require!(
+        (0.001..=0.999).contains(&fraction),
+        "share.fraction: is {fraction}; use 0.001 to 0.999, or no share for a whole GPU"
+    );
+    require!(memory_bytes != Some(0), "share.memory_bytes: is 0; give 1 or more");
+    let budget = budget_percent.unwrap_or(0);
+    require!(
+        budget <= MOST_BUDGET_PERCENT,
+        "share.budget_percent: is {budget}; use 0 to {MOST_BUDGET_PERCENT}"
+    );
+    require!(
+        !latency_critical || budget_percent.is_some(),
+        "share.budget_percent: is missing; latency-critical work needs one"
+    );
+    Ok(())
+}
+
+/// Its id as the holder of its GPUs.
+pub fn workload_id(id: impl std::fmt::Display) -> String {
+    format!("allocation-{id}")
+}
+
+/// The same as its telemetry gives it.
+pub(super) fn profile_name(id: JobId, request: &Request) -> String {
+    let (id, mut tags) = (workload_id(id), request.tags.clone());
+    tags.insert(TEAM.into(), request.team.clone());
+    sharing::profile_name(&id, request.name.as_deref().unwrap_or(&id), &tags)
+}
+
+/// Of each of its GPUs.
+pub(super) fn thousandths(request: &Request) -> u32 {
+    request.share.map_or(WHOLE, |share| (share.fraction * f64::from(WHOLE)).round() as u32)
+}
+
 pub(super) fn lease_seconds(request: &Request) -> u32 {
     request.lease_seconds.unwrap_or(DEFAULT_LEASE_SECONDS)
 }
@@ -118,5 +177,13 @@ pub(super) fn shape(request: &Request) -> Shape {
         selector: request.selector.clone(),
         topology: request.topology.unwrap_or_default(),
         group: None,
+        fraction: request.share.map(|share| Fraction {
+            thousandths: thousandths(request),
+            memory_bytes: share.memory_bytes,
+            budget_percent: share.budget_percent,
+            is_latency_critical: share.latency_critical,
+            profile: String::new(),
+        }),
+        mig_profile: request.mig_profile.clone(),
     }
 }

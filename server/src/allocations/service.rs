@@ -129,7 +129,8 @@ impl Scheduler {
     /// On a copy and off the desk, since it can take as long as many passes.
     pub async fn dry_run(&self, organisation: OrganisationId, request: Request) -> Result<DryRun> {
         let slot = DRY_RUNS.enter().await?;
-        let rehearsal = self.read(organisation, |state| state.rehearse(request)).await?;
+        let mut rehearsal = self.read(organisation, |state| state.rehearse(request)).await?;
+        rehearsal.look_up_profile(&self.pool, organisation).await?;
         Ok(spawn_blocking(move || (rehearsal.run(), slot)).await?.0)
     }
 

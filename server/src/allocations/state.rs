@@ -17,10 +17,12 @@ use rustc_hash::FxHashMap;
 use super::bookings::{self, Open};
 use super::demand::Tally;
 use super::events::Event;
+use super::knowledge::Known;
 use super::layout::Layout;
 use super::loans::{self, Loan};
 use super::record::{self, Progress, Record};
 use super::terms::{Edited, Terms};
+use crate::sharing::pairings::Observation;
 use crate::telemetry::inventory::{InventoriedHost, Standings};
 
 /// The counters and the clock of the `schedulers` row, which explains them.
@@ -55,6 +57,7 @@ pub struct State {
     /// While there is no planner to keep it, with the time at which it was true.
     pub(super) recent_use: (Vec<NamedUse>, Millis),
     pub(super) pace: Pace,
+    pub(super) known: Known,
     built: Option<Built>,
     wake_at: Option<Millis>,
 }
@@ -74,6 +77,7 @@ pub(super) struct Changes {
     pub events: Vec<Event>,
     pub demand: BTreeMap<PoolName, Tally>,
     pub loans: Vec<Loan>,
+    pub observations: Vec<Observation>,
 }
 
 impl State {
@@ -103,6 +107,7 @@ impl State {
             let recent_use = recent_use.collect();
             let mut planner = Planner::new(Snapshot { site, jobs, recent_use, time: *time });
             planner.pace = std::mem::take(&mut self.pace);
+            planner.knowledge = Arc::clone(&self.known.knowledge);
             Built { planner, layout: Arc::new(layout) }
         });
         built.planner.set_time(now);
@@ -141,6 +146,10 @@ impl State {
             Some(_) if is_renewal && record.progress.tie.is_some() => {}
             Some(built) if is_renewal => built.planner.renew(id, lease_until),
             _ => self.rebuild(),
+        }
+        // That replica may have seen a pairing go wrong.
+        if record.request.share.is_some() && !is_renewal {
+            self.known.expire();
         }
         self.remember(record);
         self.forget_if_ended(id);
@@ -240,6 +249,7 @@ impl State {
             self.log(action.kind(), None, Some(id), reason);
             if let Action::Started { pool, waited, .. } = action
                 && !is_tied
+                && site.pools[pool].slices().is_none()
             {
                 let tally = self.changes.demand.entry(site.pools[pool].clone()).or_default();
                 (tally.starts, tally.waited_ms) = (tally.starts + 1, tally.waited_ms + waited);
@@ -272,7 +282,12 @@ impl State {
     /// Before the pass changes anything, since it stands for the time since the last sample.
     pub(super) fn sample_loans(&mut self) {
         let Head { sampled_at, alive_at, .. } = self.head;
-        self.changes.loans = loans::accrue(&self.built().planner.pools(), sampled_at, alive_at);
+        let planner = &self.built().planner;
+        let mut pools = planner.pools();
+        // Statements count GPUs, and a slice is none.
+        let mut names = planner.site().pools.iter();
+        pools.retain(|_| names.next().is_some_and(|name| name.slices().is_none()));
+        self.changes.loans = loans::accrue(&pools, sampled_at, alive_at);
     }
 
     pub(super) fn sample_demand(&mut self) {
@@ -284,6 +299,9 @@ impl State {
             planner.pools().into_iter().enumerate().filter(|(at, _)| !managed.contains(at))
         {
             let name = PoolName { cluster: pool.cluster, model: pool.model };
+            if name.slices().is_some() {
+                continue;
+            }
             let tally = self.changes.demand.entry(name).or_default();
             tally.samples += 1;
             tally.supply_gpus +=

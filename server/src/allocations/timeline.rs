@@ -55,6 +55,9 @@ pub struct Span {
     pub preemptible: bool,
     /// Places in the host's `devices`.
     pub gpus: Vec<usize>,
+    /// Where it has only this much of its GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<f64>,
     pub from: DateTime<Utc>,
     /// Null while it lasts.
     pub to: Option<DateTime<Utc>>,
@@ -101,10 +104,19 @@ impl Scheduler {
         let bookings = bookings::on_hosts(&self.pool, organisation, &ids, window).await?;
         let mut truncated = bookings.len() == bookings::MOST_READ;
         let mut spans = BTreeMap::new();
-        for Booking {
-            host_key, uuid, allocation_id, preemptible, since, until, team, name, ..
-        } in bookings
-        {
+        for booking in bookings {
+            let fraction = booking.fraction();
+            let Booking {
+                host_key,
+                uuid,
+                allocation_id,
+                preemptible,
+                since,
+                until,
+                team,
+                name,
+                ..
+            } = booking;
             let Some(host) = hosts.iter().position(|host| host.id == host_key) else { continue };
             let Some(place) = hosts[host].devices.iter().position(|own| *own == uuid) else {
                 continue;
@@ -119,6 +131,7 @@ impl Scheduler {
                 name,
                 preemptible,
                 gpus: Vec::new(),
+                fraction,
                 from: from_unix(since),
                 to: (until < i64::MAX).then(|| from_unix(until)),
             });

@@ -8,6 +8,7 @@ use gpuherd_scheduler::{JobId, Millis, Phase};
 
 use super::record::{Held, Record};
 use super::request;
+use super::speed::Stint;
 use super::state::State;
 use super::terms::Cordon;
 
@@ -54,6 +55,13 @@ impl State {
             let start = planner.clear_at(id).or_else(|| self.forecast_for(id));
             view.estimated_start = start.map(|time| self.wall_time(time));
         }
+        if view.request.share.is_some() {
+            let neighbours = self.built().planner.neighbours(id);
+            view.neighbours = neighbours.iter().map(JobId::to_string).collect();
+            let progress = &self.records.get(&id)?.progress;
+            let stint = Stint { started: progress.since, neighbours };
+            view.slowdown = progress.speed.as_ref().and_then(|speed| speed.slowdown_in(&stint));
+        }
         Some(view)
     }
 
@@ -90,6 +98,8 @@ impl State {
             submitted_at: progress.submitted_at,
             since: progress.since_at,
             lease_expires_at: is_leased.then(|| self.wall_time(progress.lease_until)),
+            neighbours: Vec::new(),
+            slowdown: None,
             workloads: progress.tie.as_ref().map(|tie| tie.workloads.clone()).unwrap_or_default(),
         }
     }

@@ -1,10 +1,12 @@
 use axum::Json;
 use axum::extract::{FromRequest, Request as HttpRequest, State};
 use axum::http::{HeaderMap, StatusCode};
-use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as Stage};
+use gpuherd_protocol::scheduling::{
+    Allocation, AllocationList, Request, State as Stage, Throughput,
+};
 
 use super::Id;
-use super::body;
+use super::body::{self, JsonBody};
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
 use crate::allocations::{self, DryRun, Listing};
@@ -146,6 +148,21 @@ pub async fn confirm_allocation(
 ) -> Result<Json<Allocation>, Problem> {
     let seen = asked.only(&["version"])?.number("version")?.map(i64::cast_unsigned);
     Ok(Json(act(&app, &asked, id, move |state, id| state.confirm(id, seen)).await?))
+}
+
+/// Say how fast its work is going.
+///
+/// If two reports in a row break its slowdown budget, the borrower that came last to its GPU gets notice, and
+/// the pair is remembered. Without a GPU, nothing changes.
+#[utoipa::path(post, path = "/api/v1/allocations/{id}/throughput", tag = "allocations", request_body = Throughput,
+    params(("id" = String, Path)), responses((status = 200, description = "As it is now", body = Allocation)))]
+pub async fn report_throughput(
+    State(app): State<App>,
+    asked: Asked,
+    Id(id): Id,
+    JsonBody(report): JsonBody<Throughput>,
+) -> Result<Json<Allocation>, Problem> {
+    Ok(Json(act(&app, &asked, id, move |state, id| state.report_throughput(id, report)).await?))
 }
 
 /// End it, in any state. Its GPUs are free at once, so stop the work first.

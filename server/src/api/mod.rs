@@ -29,6 +29,7 @@ mod prices;
 mod problem;
 mod scheduler;
 mod selection;
+mod sharing;
 mod team_rules;
 mod teams;
 mod tokens;
@@ -98,6 +99,10 @@ fn routes() -> OpenApiRouter<App> {
         routes!(fleet::list_metrics),
         routes!(workloads::list_workloads),
         routes!(workloads::get_workload),
+        routes!(sharing::list_workload_profiles),
+        routes!(sharing::list_profiles),
+        routes!(sharing::list_proposals),
+        routes!(sharing::predict),
         routes!(clusters::list_clusters),
         routes!(clusters::list_jobs),
         routes!(hosts::list_hosts),
@@ -139,11 +144,15 @@ fn routes() -> OpenApiRouter<App> {
         routes!(allocations::release_allocation),
         routes!(allocations::renew_allocation),
         routes!(allocations::confirm_allocation),
+        routes!(allocations::report_throughput),
+        routes!(sharing::put_export),
     ];
     let for_a_team = [
         routes!(allocations::dry_run),
         routes!(policies::extend_allocation),
         routes!(findings::change_finding),
+        routes!(sharing::put_probe),
+        routes!(sharing::delete_profile),
     ];
     let [queries, queued] = [true, false].map(|is_query| move |any_of| Terms { any_of, is_query });
     let administering = [

@@ -70,7 +70,7 @@ pub async fn queue(flags: QueueFlags) -> Result<()> {
             own.request.team.clone(),
             own.request.name.clone().unwrap_or_default(),
             own.request.class.name().into(),
-            own.gpus().to_string(),
+            own.size(),
             state,
             duration((now - own.since).num_milliseconds()),
             start.unwrap_or_default(),

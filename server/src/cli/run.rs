@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use chrono::{DateTime, TimeDelta, Utc};
 use clap::Args;
 use gpuherd_client::{Client, Error};
-use gpuherd_protocol::scheduling::{Allocation, Class, Request, State};
+use gpuherd_protocol::scheduling::{Allocation, Class, Request, Share, State};
 use gpuherd_scheduler::words::duration;
 use nix::sys::signal::Signal;
 use nix::unistd::{User, gethostname, getuid};
@@ -35,6 +35,21 @@ pub struct Flags {
     team: String,
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     gpus: u32,
+    /// Book only this much of one GPU, and accept neighbours. Nothing confines the command to it
+    #[arg(long, value_name = "0.001-0.999", conflicts_with_all = ["gpus", "mig"])]
+    fraction: Option<f64>,
+    /// GPU memory to book [default: that fraction of the GPU's]
+    #[arg(long, value_name = "GIB", requires = "fraction")]
+    gpu_memory_gib: Option<f64>,
+    /// Accept only neighbours that are likely to slow it by no more than this [default: any]
+    #[arg(long, value_name = "PERCENT", requires = "fraction")]
+    budget_percent: Option<u32>,
+    /// Accept a neighbour only on the evidence of probes, or of having run beside it
+    #[arg(long, requires = "budget_percent")]
+    latency_critical: bool,
+    /// Book an existing MIG slice, such as 1g.10gb
+    #[arg(long, value_name = "PROFILE", conflicts_with = "gpus")]
+    mig: Option<String>,
     /// reserved waits for quota, elastic always borrows, and auto borrows when the quota is used up
     #[arg(long, default_value = "auto", value_parser = parse_class)]
     class: Class,
@@ -62,7 +77,7 @@ pub struct Flags {
     /// How long the GPUs stay booked if this process dies
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     lease_seconds: u32,
-    /// To show in the queue and the funnel [default: the program's name]
+    /// To show in the queue and the funnel. Runs of one name share a profile [default: the program's name]
     #[arg(long)]
     name: Option<String>,
     /// The name or id under which this host's agent reports [default: the host name]
@@ -119,6 +134,13 @@ impl Flags {
             team: self.team.clone(),
             class: self.class,
             gpus_per_host: self.gpus,
+            share: self.fraction.map(|fraction| Share {
+                fraction,
+                memory_bytes: self.gpu_memory_gib.map(|gib| (gib * f64::from(1 << 30)) as u64),
+                budget_percent: self.budget_percent,
+                latency_critical: self.latency_critical,
+            }),
+            mig_profile: self.mig.clone(),
             cpus_per_host: self.cpus,
             memory_bytes_per_host: self.memory_gib.map(|gib| u64::from(gib) << 30),
             model: self.model.clone(),

@@ -8,7 +8,6 @@ mod finding;
 mod history;
 mod hold;
 pub mod list;
-mod models;
 pub mod mutes;
 mod pass;
 pub mod preview;

@@ -1,4 +1,4 @@
-//! The hosts that are not gone and their GPUs, and the budgets, as they are now.
+//! The hosts that are not gone and their GPUs, the budgets and the proposals to share, as they are now.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use foldhash::HashMap;
 use gpuherd_protocol::{Cause, Tags};
 use gpuherd_scheduler::PoolName;
 
-use super::models::{self, Model};
 use crate::accounts::OrganisationId;
 use crate::allocations::{Pressure, nodes};
 use crate::cost::budgets::{self, Budget};
 use crate::cost::{PriceBook, Rate};
 use crate::error::Result;
+use crate::models::{self, Model};
+use crate::sharing::proposals::{self, Proposal};
 use crate::telemetry::Store;
 use crate::telemetry::hosts::{self, HostStatus, Life, Presence, Trace, Which};
 use crate::telemetry::inventory::Condition;
@@ -35,6 +36,8 @@ pub struct Roster {
     /// Each host's are together.
     pub gpus: Vec<Gpu>,
     pub budgets: Vec<Budget>,
+    /// Those whose workloads are all still where they were.
+    pub proposals: Vec<Proposal>,
     places: HashMap<Arc<str>, usize>,
 }
 
@@ -67,6 +70,8 @@ pub struct Gpu {
     pub rate: Option<Rate>,
     /// In a pool that teams share through quotas.
     pub is_shared_out: bool,
+    /// Its part of the GPUs that a proposal would free.
+    pub freed_by_sharing: f64,
 }
 
 impl Host {
@@ -154,7 +159,29 @@ impl Roster {
                     && (gpu.tag("cluster"), gpu.tag("model")) == (&*pool.cluster, &*pool.model);
             }
         }
+        roster.add_proposals(proposals::load(&store.pool, organisation).await?);
         Ok(roster)
+    }
+
+    pub fn add_proposals(&mut self, mut all: Vec<Proposal>) {
+        all.retain(|own| {
+            own.members.iter().all(|member| self.can_vacate(&member.device, member.workload))
+        });
+        for own in &all {
+            for gpu in own.members.iter().filter_map(|member| self.places.get(&*member.device)) {
+                self.gpus[*gpu].freed_by_sharing =
+                    own.freed_gpus() as f64 / own.members.len() as f64;
+            }
+        }
+        self.proposals = all;
+    }
+
+    /// The workload is still on that GPU's host, which is nobody's workstation.
+    pub fn can_vacate(&self, uuid: &str, workload: i64) -> bool {
+        let host = self.find(uuid).map(|gpu| self.host_of(gpu));
+        host.is_some_and(|host| {
+            host.life != Life::Personal && host.trace.workload_ids.contains(&workload)
+        })
     }
 
     pub fn add(&mut self, status: HostStatus, rate: impl Fn(&Tags) -> Option<Rate>) {
@@ -185,6 +212,7 @@ impl Roster {
                 condition: device.condition,
                 recovery_action: device.recovery_action,
                 is_shared_out: false,
+                freed_by_sharing: 0.0,
                 tags,
                 model,
                 rate,

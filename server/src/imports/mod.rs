@@ -142,10 +142,7 @@ async fn read<T: Send + 'static>(
     file: impl AsRef<[u8]> + Send + 'static,
     reader: impl FnOnce(&[u8]) -> Result<T, gpuherd_sheet::Error> + Send + 'static,
 ) -> Result<T> {
-    spawn_blocking(move || reader(file.as_ref())).await?.map_err(|error| match error.too_large {
-        true => Error::TooLarge(error.to_string()),
-        false => Error::Invalid(error.to_string()),
-    })
+    Ok(spawn_blocking(move || reader(file.as_ref())).await??)
 }
 
 /// Says which row a refusal is about.

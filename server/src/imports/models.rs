@@ -10,7 +10,10 @@ pub fn resolve(written: String, known: &[String], preview: &mut Preview) -> Resu
         return Ok(written);
     }
     let words = Vec::from_iter(written.split([' ', '-', '_']).filter(|word| !word.is_empty()));
-    match Vec::from_iter(known.iter().filter(|model| has_words(model, &words)))[..] {
+    let is_meant = |model: &&String| {
+        has_words(model, &words) && has_words(model, &["MIG"]) == has_words(&written, &["MIG"])
+    };
+    match Vec::from_iter(known.iter().filter(is_meant))[..] {
         [] => {
             preview.note(format!("No host reports the model {written:?}, so it applies only once one reports exactly that."));
             Ok(written)

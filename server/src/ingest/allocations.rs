@@ -4,9 +4,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpuherd_protocol::{Batch, DeviceSample, Holder, Metric, Sample, Workload};
+use gpuherd_scheduler::WHOLE;
 
+use super::parts::is_memory;
 use crate::allocations::bookings::Booking;
-use crate::telemetry::inventory::{Condition, Gpu, Inventory};
+use crate::allocations::workload_id;
+use crate::telemetry::inventory::{Condition, Gpu, Inventory, Slice};
 
 const KIND: &str = "allocation";
 
@@ -22,19 +25,37 @@ pub fn inventory(batch: &Batch, bookings: &[Booking]) -> Option<Inventory> {
     };
     let mut devices = Vec::from_iter(&batch.devices);
     devices.sort_by_key(|device| device.index);
-    let gpus = devices.into_iter().map(|device| Gpu {
-        uuid: device.uuid.as_str().into(),
-        index: device.index,
-        model: device.model.clone(),
-        nvlink_group: device.nvlink_group,
-        wiring: device.wiring.clone(),
-        recovery_action: device.recovery_action.clone(),
-        condition: match sample.devices.iter().find(|own| own.uuid == device.uuid) {
-            None => Condition::Missing,
-            Some(own) if !own.slices.is_empty() => Condition::Taken,
-            Some(own) if !own.holders.is_empty() && !was_booked(&own.uuid) => Condition::Taken,
-            Some(_) => Condition::Ready,
-        },
+    let condition = |uuid: &str, holders: &[Holder]| match holders.is_empty() || was_booked(uuid) {
+        true => Condition::Ready,
+        false => Condition::Taken,
+    };
+    let slice = |own: &gpuherd_protocol::Slice| {
+        let (uuid, profile) = (own.uuid.as_deref()?, own.profile.as_deref()?.replace(' ', "-"));
+        let thousandths = (own.share * f64::from(WHOLE)) as u32;
+        Some(Slice {
+            uuid: uuid.into(),
+            profile,
+            thousandths,
+            condition: condition(uuid, &own.holders),
+        })
+    };
+    let gpus = devices.into_iter().map(|device| {
+        let reading = sample.devices.iter().find(|own| own.uuid == device.uuid);
+        Gpu {
+            uuid: device.uuid.as_str().into(),
+            index: device.index,
+            model: device.model.clone(),
+            nvlink_group: device.nvlink_group,
+            wiring: device.wiring.clone(),
+            recovery_action: device.recovery_action.clone(),
+            condition: match reading {
+                None => Condition::Missing,
+                Some(own) if !own.slices.is_empty() => Condition::Taken,
+                Some(own) => condition(&own.uuid, &own.holders),
+            },
+            memory_bytes: device.memory_total_bytes.filter(|&bytes| bytes > 0 && is_memory(bytes)),
+            slices: reading.iter().flat_map(|own| &own.slices).filter_map(slice).collect(),
+        }
     });
     let memory = sample.metrics.get(Metric::HostMemoryTotal);
     let memory = memory.filter(|&bytes| bytes > 0.0 && Metric::HostMemoryTotal.accepts(bytes));
@@ -45,32 +66,43 @@ pub fn inventory(batch: &Batch, bookings: &[Booking]) -> Option<Inventory> {
     })
 }
 
-/// Makes each allocation the one holder of its GPUs, in place of the processes on them.
+/// Makes the allocations on a GPU or a slice its holders, in place of the processes on it.
 pub fn stamp(batch: &mut Batch, bookings: &[Booking]) {
     let mut of_gpu = HashMap::<_, Vec<_>>::new();
     bookings.iter().for_each(|booking| of_gpu.entry(&*booking.uuid).or_default().push(booking));
     let mut holding = BTreeMap::new();
     for Sample { time, devices, .. } in &mut batch.samples {
-        for DeviceSample { uuid, holders, slices, .. } in devices {
-            let covers = |own: &&&Booking| own.covers(uuid, time.timestamp());
-            let Some(&booking) = of_gpu.get(&**uuid).and_then(|own| own.iter().find(covers)) else {
-                continue;
+        let mut booked = |uuid: &str| {
+            let covering =
+                of_gpu.get(uuid)?.iter().filter(|own| own.covers(uuid, time.timestamp()));
+            holding.extend(covering.clone().map(|&own| (own.allocation_id, own)));
+            let holder = |own: &&Booking| Holder {
+                workload: workload_id(own.allocation_id),
+                share: own.fraction(),
+                ..Holder::default()
             };
-            holding.insert(booking.allocation_id, booking);
-            *holders = vec![Holder { workload: workload_id(booking), ..Holder::default() }];
-            slices.iter_mut().for_each(|slice| slice.holders.clone_from(holders));
+            Some(Vec::from_iter(covering.map(holder))).filter(|holders| !holders.is_empty())
+        };
+        for DeviceSample { uuid, holders, slices, .. } in devices {
+            let of_whole = booked(uuid);
+            for slice in slices {
+                if let Some(own) =
+                    slice.uuid.as_deref().and_then(&mut booked).or_else(|| of_whole.clone())
+                {
+                    slice.holders = own;
+                }
+            }
+            if let Some(own) = of_whole {
+                *holders = own;
+            }
         }
     }
     // The first description of an id stands, so these go in front.
     batch.workloads.splice(..0, holding.into_values().map(workload));
 }
 
-fn workload_id(booking: &Booking) -> String {
-    format!("{KIND}-{}", booking.allocation_id)
-}
-
 fn workload(booking: &Booking) -> Workload {
-    let (id, mut tags) = (workload_id(booking), booking.tags.clone());
+    let (id, mut tags) = (workload_id(booking.allocation_id), booking.tags.clone());
     tags.insert("team".into(), booking.team.clone());
     Workload {
         name: booking.name.clone().unwrap_or_else(|| id.clone()),

@@ -138,6 +138,11 @@ fn device(field: Arguments, device: &DeviceSample) -> Result<()> {
             "{field}.slices[{at}].share: is {}; give a fraction of the device from 0 to 1",
             slice.share
         );
+        for (name, text) in [("uuid", &slice.uuid), ("profile", &slice.profile)] {
+            text.iter().try_for_each(|text| {
+                check_text(format_args!("{field}.slices[{at}].{name}"), text)
+            })?;
+        }
         holder_list(format_args!("{field}.slices[{at}]"), &slice.holders)?;
     }
     Ok(())

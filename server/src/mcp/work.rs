@@ -156,7 +156,7 @@ impl Ask for Waits {
         let allocation = |own: &Allocation| {
             json!({
                 "id": own.id, "name": own.request.name, "team": own.request.team, "class": own.request.class,
-                "gpus": own.gpus(), "state": own.state, "since": own.since, "reason": own.reason.message,
+                "gpus": own.request.share.map_or(json!(own.gpus()), |share| json!(share.fraction)), "state": own.state, "since": own.since, "reason": own.reason.message,
                 "place_in_teams_queue": own.queue_position, "estimated_start": own.estimated_start,
                 "link": caller.link(&format!("/scheduler/allocations/{}", own.id), []),
             })

@@ -33,6 +33,22 @@ pub struct Gpu {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery_action: Option<String>,
     pub condition: Condition,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// The MIG slices that can be booked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = HostSlice)]
+pub struct Slice {
+    #[schema(value_type = String)]
+    pub uuid: Arc<str>,
+    pub profile: String,
+    /// Of the GPU's compute.
+    pub thousandths: u32,
+    pub condition: Condition,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

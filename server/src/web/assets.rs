@@ -21,7 +21,7 @@ macro_rules! asset {
     };
 }
 
-const FILES: [(&str, &str, &[u8]); 15] = [
+const FILES: [(&str, &str, &[u8]); 16] = [
     asset!("base.css", CSS),
     asset!("costs.css", CSS),
     asset!("docs.css", CSS),
@@ -29,6 +29,7 @@ const FILES: [(&str, &str, &[u8]); 15] = [
     asset!("findings.css", CSS),
     asset!("fleet.css", CSS),
     asset!("scheduler.css", CSS),
+    asset!("sharing.css", CSS),
     asset!("app.js", SCRIPT),
     asset!("charts.js", SCRIPT),
     asset!("import.js", SCRIPT),

@@ -8,6 +8,7 @@ use crate::parameters::{FILTER, Parameters};
 pub const FLEET: &str = "/fleet";
 pub const RECOMMENDATIONS: &str = "/recommendations";
 pub const SCHEDULER: &str = "/scheduler";
+pub const SHARING: &str = "/workloads/sharing";
 pub const WORKLOADS: &str = "/workloads";
 
 pub const TIME: [&str; 3] = ["window", "from", "to"];

@@ -20,6 +20,7 @@ mod recommendations;
 mod scheduler;
 mod session;
 mod settings;
+mod sharing;
 mod turn;
 mod workloads;
 
@@ -53,6 +54,7 @@ pub fn router() -> Router<App> {
         .route(queues::PATH, get(queues::show))
         .route("/workloads/queues/delete", post(queues::delete))
         .route("/workloads/{number}", get(workloads::show))
+        .merge(sharing::router())
         .merge(recommendations::router())
         .merge(scheduler::router())
         .merge(costs::router())

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::demand::{Gauge, gauges};
 use super::format;
-use super::link::{Choice, Link, WORKLOADS};
+use super::link::{Choice, Link, SHARING, WORKLOADS};
 use super::page::{PageResult, Submitted, render};
 use super::session::Admin;
 use crate::accounts::sign_ins::Viewer;
@@ -19,7 +19,8 @@ use crate::clusters::registry::{self, Cluster, ClusterPool};
 use crate::parameters::Parameters;
 
 pub const PATH: &str = "/workloads/queues";
-pub const TABS: [(&str, &str); 2] = [("On GPUs", WORKLOADS), ("Cluster queues", PATH)];
+pub const TABS: [(&str, &str); 3] =
+    [("On GPUs", WORKLOADS), ("Cluster queues", PATH), ("Sharing", SHARING)];
 const ROWS: usize = 100;
 
 #[derive(Template)]

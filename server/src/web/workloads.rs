@@ -11,7 +11,7 @@ use super::frame::Frame;
 use super::link::{FLEET, Link, WORKLOADS};
 use super::page::{self, PageResult, render};
 use super::recommendations::Shortlist;
-use super::{format, funnel};
+use super::{format, funnel, sharing};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::clusters::queue::{self, ClusterJob, JobQuery};
@@ -20,6 +20,8 @@ use crate::findings::Standing;
 use crate::findings::list::FindingQuery;
 use crate::fleet::{Derived, Filter, Fleet, Grouping, Measure, Order, Page, Question, Row, Table};
 use crate::fleet::{WorkloadOrder, WorkloadRow, WorkloadTable};
+use crate::sharing::pressure::ProfileView;
+use crate::sharing::runs;
 use crate::telemetry::Window;
 
 const ROWS: usize = 100;
@@ -78,6 +80,8 @@ struct WorkloadPage {
     charts: Vec<Chart>,
     gpus: Table,
     findings: Shortlist,
+    /// One for each model.
+    profiles: Vec<ProfileView>,
 }
 
 pub fn link(row: &WorkloadRow) -> Link {
@@ -160,7 +164,10 @@ pub async fn show(
         if row.workload.ended_at.is_some() { Standing::ALL.into() } else { vec![Standing::Open] };
     let own = Link::to(WORKLOADS).and("workload", number);
     let query = FindingQuery { states, ..FindingQuery::open(&filter, 8) };
+    let profiles =
+        runs::profiles(&app.store, viewer.organisation, &row.workload, &row.models).await?;
     render(&WorkloadPage {
+        profiles: profiles.into_iter().map(Into::into).collect(),
         findings: Shortlist::load(&app, &viewer, &query, &own).await?,
         viewer,
         frame,

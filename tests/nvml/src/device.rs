@@ -46,8 +46,14 @@ unsafe extern "C" fn nvmlDeviceGetUUID(device: Handle, text: *mut c_char, size: 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetName(device: Handle, text: *mut c_char, size: c_uint) -> Status {
-    // SAFETY: the caller gives a buffer of that size.
-    answer(|| unsafe { write_text(text, size, device.gpu()?.model.spec().name) })
+    answer(|| {
+        let gigabytes = |units: u32| 10 * units.next_power_of_two();
+        let slice =
+            device.slice().map(|own| format!(" MIG {}g.{}gb", own.units, gigabytes(own.units)));
+        let name = format!("{}{}", device.gpu()?.model.spec().name, slice.unwrap_or_default());
+        // SAFETY: the caller gives a buffer of that size.
+        unsafe { write_text(text, size, &name) }
+    })
 }
 
 #[unsafe(no_mangle)]

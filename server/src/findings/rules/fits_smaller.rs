@@ -13,7 +13,7 @@ pub static RULE: Rule = Rule {
         "Peak memory and SM activity, each at most",
         30.0,
     )],
-    yields_to: &[&super::allocated_idle::RULE, &super::stalled::RULE],
+    yields_to: &[&super::allocated_idle::RULE, &super::stalled::RULE, &super::could_share::RULE],
     saves: Some(|gpu, member| Some(smaller(gpu, member.peak)?.1)),
     graph: &[Of(SmActivity), Measure::Derived(Derived::MemoryUtilization)],
     source: Source::history(

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 
 pub mod allocated_idle;
 mod could_be_elastic;
+mod could_share;
 mod cpu_saturated;
 mod ecc_rising;
 mod ecc_uncorrectable;
@@ -63,6 +64,7 @@ pub static ALL: &[&Rule] = &[
     &stalled::RULE,
     &partly_idle::RULE,
     &unallocated::RULE,
+    &could_share::RULE,
     &fits_smaller::RULE,
     &unbooked_use::RULE,
     &cpu_saturated::RULE,

@@ -114,6 +114,8 @@ pub fn roster(host: &str, last_reading: i64) -> Roster {
         wiring: Wiring { pcie_max_lanes: Some(16), ..Wiring::default() },
         recovery_action: value(&words, "needs=").map(Into::into),
         condition: if words.contains(&"lost") { Condition::Missing } else { Condition::Ready },
+        memory_bytes: None,
+        slices: Vec::new(),
     };
     let (last_reading, workload_ids) = (Some(last_reading), vec![JOB]);
     let mut roster = Roster::default();

@@ -5,6 +5,7 @@ use gpuherd_protocol::scheduling::{Allocation, State as Stage};
 use serde::Deserialize;
 
 use crate::accounts::sign_ins::Viewer;
+use crate::allocations;
 use crate::allocations::events::{self, Event, EventQuery};
 use crate::app::App;
 use crate::policies::actions::{self, Action, ActionKind, ActionQuery};
@@ -67,6 +68,6 @@ impl AllocationPage {
     fn workload(&self) -> Link {
         let own = self.allocation.workloads.first().cloned();
         Link::to(WORKLOADS)
-            .and("q", own.unwrap_or_else(|| format!("allocation-{}", self.allocation.id)))
+            .and("q", own.unwrap_or_else(|| allocations::workload_id(&self.allocation.id)))
     }
 }

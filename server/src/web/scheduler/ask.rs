@@ -1,7 +1,7 @@
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
-use gpuherd_protocol::scheduling::{Class, Pool, Request, Team};
+use gpuherd_protocol::scheduling::{Class, Pool, Request, Share, Team};
 use serde::Deserialize;
 
 use super::{allocation, from_key, whole};
@@ -9,8 +9,8 @@ use crate::accounts::sign_ins::Viewer;
 use crate::allocations::DryRun;
 use crate::app::App;
 use crate::error::{Error, Result, require};
-use crate::web::format;
 use crate::web::page::{PageResult, Submitted, render, render_refusal};
+use crate::web::{fields, format};
 
 pub const PATH: &str = "/scheduler/ask";
 const MOST_HOURS: u32 = 21 * 24;
@@ -38,6 +38,10 @@ pub struct AskForm {
     gpus_per_host: String,
     hours: String,
     name: String,
+    fraction: String,
+    memory_gib: String,
+    budget_percent: String,
+    latency_critical: String,
     /// Makes a second click harmless.
     key: String,
     /// Set by the button that asks. Without it, the form only previews.
@@ -48,11 +52,48 @@ impl Default for AskForm {
     fn default() -> Self {
         let (team, class, pool, name, key, save) = Default::default();
         let [hosts, gpus_per_host, hours] = ["1", "1", "4"].map(String::from);
-        Self { team, class, pool, hosts, gpus_per_host, hours, name, key, save }
+        let (fraction, memory_gib, budget_percent, latency_critical) = Default::default();
+        Self {
+            team,
+            class,
+            pool,
+            hosts,
+            gpus_per_host,
+            hours,
+            name,
+            fraction,
+            memory_gib,
+            budget_percent,
+            latency_critical,
+            key,
+            save,
+        }
     }
 }
 
 impl AskForm {
+    fn share(&self) -> Result<Option<Share>> {
+        let number = |field, text: &str| {
+            Some(text.trim())
+                .filter(|own| !own.is_empty())
+                .map(|own| fields::number(field, own))
+                .transpose()
+        };
+        let rest = Share {
+            fraction: 0.0,
+            memory_bytes: number("GPU memory", &self.memory_gib)?
+                .map(|gib| (gib * f64::from(1 << 30)) as u64),
+            budget_percent: whole("slowdown budget", &self.budget_percent)?,
+            latency_critical: !self.latency_critical.is_empty(),
+        };
+        let fraction = number("fraction", &self.fraction)?;
+        require!(
+            fraction.is_some() || rest == Share::default(),
+            "fraction: is empty; give one, or clear the fields beside it"
+        );
+        Ok(fraction.map(|fraction| Share { fraction, ..rest }))
+    }
+
     fn request(&self, viewer: &Viewer) -> Result<Request> {
         viewer.teams.allows(&self.team)?;
         let hours = whole("hours", &self.hours)?.unwrap_or(0);
@@ -63,6 +104,7 @@ impl AskForm {
             class: self.class,
             hosts: whole("hosts", &self.hosts)?,
             gpus_per_host: whole("GPUs on each", &self.gpus_per_host)?.unwrap_or(0),
+            share: self.share()?,
             time_limit_seconds: Some(hours * 3_600),
             lease_seconds: Some((hours + WAITING_HOURS) * 3_600),
             name: Some(self.name.trim().to_owned()).filter(|name| !name.is_empty()),

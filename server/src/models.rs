@@ -1,4 +1,4 @@
-//! What the rules assume of GPU models: nominal figures, for where a card does not report its own. A
+//! What is assumed of GPU models: nominal figures, for where a card does not report its own. A
 //! rule that needs one for a model that is not here says nothing.
 
 use crate::cost::estimates::has_words;
