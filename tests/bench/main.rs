@@ -8,18 +8,21 @@ mod fleet;
 mod history;
 mod load;
 mod overload;
+mod packing;
 mod planner;
 mod rules;
+mod sharing;
 mod telemetry;
 mod usage;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// Measures the agent, ingest, memory, queries, rules, scheduling, costs and a connector, and fails if a target is missed.
+/// Measures the agent, ingest, memory, queries, rules, scheduling, sharing, costs and a connector, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {
     /// Run only this part
@@ -33,12 +36,19 @@ struct Flags {
     /// Afterwards, keep the server and the fleet running for up to this long, to look at the pages
     #[arg(long, default_value_t = 0)]
     stay_minutes: i64,
+    /// The folder of the openb trace's CSV files, to measure packing
+    #[arg(long, value_name = "DIR")]
+    openb: Option<PathBuf>,
+    /// Gavel's simulation_throughputs.json, to measure the sharing model
+    #[arg(long, value_name = "FILE")]
+    gavel: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Agent,
     Planner,
+    Sharing,
     Allocations,
     Overload,
     Telemetry,
@@ -61,9 +71,15 @@ impl Report {
     }
 
     fn rate(&mut self, what: &str, value: f64, least: f64) {
-        self.missed |= value < least;
-        let verdict = if value < least { "MISSED" } else { "met" };
-        println!("  {what:<44}{value:>12.2} {:<12}{verdict} (at least {least})", "a second");
+        self.at_least(what, value, "a second", Some(least));
+    }
+
+    fn at_least(&mut self, what: &str, value: f64, unit: &str, least: Option<f64>) {
+        let verdict = least.map_or(String::new(), |least| {
+            self.missed |= value < least;
+            format!("{} (at least {least})", if value < least { "MISSED" } else { "met" })
+        });
+        println!("  {what:<44}{value:>12.2} {unit:<12}{verdict}");
     }
 
     fn latency(&mut self, what: &str, mut times: Vec<Duration>, most_p95: Option<f64>) {
@@ -85,6 +101,17 @@ fn main() -> Result<ExitCode> {
     }
     if runs(Part::Planner) {
         planner::measure(&mut report);
+    }
+    if runs(Part::Sharing) {
+        sharing::measure_speed(&mut report);
+        match &flags.gavel {
+            Some(file) => sharing::measure_accuracy(file, &mut report)?,
+            None => println!("The model's accuracy is not measured without --gavel"),
+        }
+        match &flags.openb {
+            Some(folder) => packing::measure(folder, &mut report)?,
+            None => println!("Packing is not measured without --openb"),
+        }
     }
     if runs(Part::Allocations) {
         allocations::measure(&mut report)?;

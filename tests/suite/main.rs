@@ -26,6 +26,7 @@ mod prometheus;
 mod retention;
 mod rollups;
 mod scheduler;
+mod sharing;
 mod site;
 mod tls;
 mod what_if;

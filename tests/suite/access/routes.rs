@@ -39,6 +39,13 @@ admin    204 + DELETE /api/v1/clusters/{name} <cluster>
 reader   200 - GET    /api/v1/jobs
 reader   200 - GET    /api/v1/workloads
 reader   200 - GET    /api/v1/workloads/{id} <workload>
+reader   200 - GET    /api/v1/workloads/{id}/profiles <workload>
+reader   200 - POST   /api/v1/sharing/predict {"model":"m","workloads":[{"workload":<workload>},{"profile":"vision/a"}]}
+reader   200 - GET    /api/v1/sharing/proposals
+reader   200 - GET    /api/v1/sharing/profiles
+team     200 + PUT    /api/v1/sharing/profiles/probe <probe>
+team     200 + PUT    /api/v1/sharing/profiles/ncu ?profile=vision/a&model=m <export>
+team     204 + DELETE /api/v1/sharing/profiles/{id} <profile>
 reader   200 - GET    /api/v1/hosts
 reader   200 - GET    /api/v1/hosts/{id} id-gpu-01
 admin    200 + PATCH  /api/v1/hosts/{id} id-gpu-01 {"life":"permanent"}
@@ -84,6 +91,7 @@ watcher  200 - GET    /api/v1/allocations/{id} <allocation>
 team     200 - DELETE /api/v1/allocations/{id} <allocation>
 team     200 - POST   /api/v1/allocations/{id}/renew <allocation>
 team     200 - POST   /api/v1/allocations/{id}/confirm <allocation>
+team     200 - POST   /api/v1/allocations/{id}/throughput <allocation> {"per_second":1}
 team     409 - POST   /api/v1/allocations/{id}/extend <allocation>
 watcher  200 - GET    /api/v1/teams
 watcher  200 - GET    /api/v1/teams/{name} vision
@@ -169,6 +177,10 @@ reader   200 - GET    /fleet/suggestions ?q=a
 reader   200 - GET    /workloads
 reader   200 - GET    /workloads/queues
 admin    303 + POST   /workloads/queues/delete id=<cluster>
+reader   200 - GET    /workloads/sharing
+reader   200 - GET    /workloads/sharing/profile ?profile=vision/a&model=m&workload=<workload>
+team     303 + POST   /workloads/sharing/profile ?profile=vision/a&model=m <export>
+team     303 + POST   /workloads/sharing/delete id=<profile>
 reader   200 - GET    /workloads/{number} <workload>
 reader   200 - GET    /recommendations
 reader   200 - GET    /recommendations/{id} <finding>

@@ -13,6 +13,7 @@ use super::{TOKENS, another_organisation, member, token};
 use crate::connectors::reports;
 use crate::findings::{held, host, last_step};
 use crate::fixtures::{INGEST, import, months_ago};
+use crate::sharing::{EXPORT, PROBE, probe};
 use crate::what_if::replayed;
 
 /// Each organisation's names have its own word in them.
@@ -32,6 +33,7 @@ const STATE: &str = "SELECT md5(concat(
     ARRAY(SELECT (team, monthly_cents) FROM budgets WHERE organisation_id = 1 ORDER BY team),
     ARRAY(SELECT month FROM closed_months WHERE organisation_id = 1 ORDER BY month),
     ARRAY(SELECT (id, state = 'cancelled') FROM what_ifs WHERE organisation_id = 1 ORDER BY id),
+    ARRAY(SELECT (id, sources - 'live') FROM profiles WHERE organisation_id = 1 AND is_uploaded ORDER BY id),
     ARRAY(SELECT name FROM clusters WHERE organisation_id = 1 ORDER BY name),
     ARRAY(SELECT id FROM tokens WHERE organisation_id = 1 ORDER BY id),
     ARRAY(SELECT id FROM destinations WHERE organisation_id = 1 ORDER BY id),
@@ -260,6 +262,9 @@ impl World {
                 report_cluster(api, &new, word);
                 return new;
             }
+            "export" => return EXPORT.into(),
+            "probe" => return probe("vision/a", "mps", None).to_string(),
+            "profile" => api.put(PROBE, &probe(&format!("vision/{word}"), "mps", None)),
             "rules_file" => return format!("user,team\n{new},t"),
             "open_month" | "closed_month" => {
                 let path = format!("/api/v1/costs/closed-months/{}", months_ago(3));

@@ -22,6 +22,14 @@ fn slices_are_parts_of_one_card_whose_power_and_price_count_once() {
     assert_eq!(of_slices(Metric::SmActivity), [Some(70.0), Some(0.0), None]);
     assert_eq!(of_slices(Metric::MemoryUsed), [100, 10, 0].map(|mib| Some((mib * MIB) as f64)));
     assert_eq!(of_slices(Metric::Power), [None; 3]);
+    let bookable = card
+        .slices
+        .iter()
+        .filter(|own| own.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-")));
+    assert_eq!(
+        Vec::from_iter(bookable.filter_map(|own| own.profile.as_deref())),
+        ["3g.40gb", "2g.20gb", "1g.10gb"]
+    );
     assert_eq!(
         [Metric::Power, Metric::GraphicsActivity].map(|own| card.metrics.get(own)),
         [Some(70.0), None]

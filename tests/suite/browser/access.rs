@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{ROWS, Visit, parameter, visit};
 use crate::scheduler::{ask, equip};
+use crate::sharing::{PROBE, probe};
 
 const AXE: &str = include_str!("../../vendor/axe-core-4.14.1.min.js");
 
@@ -20,6 +21,7 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
     site.server.api.put("/api/v1/budgets/vision", &json!({"monthly": 1})).json();
     let what_if = crate::what_if::replayed(&site.server.api, &json!({}))["id"].clone();
     super::scheduler::report_a_cluster(&site.server.api);
+    site.server.api.put(PROBE, &probe("vision/train", "mps", None)).json();
     let pages = [
         "/",
         "/fleet?by=cluster&open=in%3Deast&tag=provider:aws",
@@ -29,6 +31,8 @@ fn no_page_has_a_serious_fault_or_is_wider_than_a_phone() {
         "/fleet?panel=device:GPU-east-2-0",
         "/workloads",
         "/workloads/queues",
+        "/workloads/sharing?model=NVIDIA+H100+80GB+HBM3&who0=vision/train&busy1=30",
+        "/workloads/sharing/profile?profile=vision/train&model=NVIDIA+H100+80GB+HBM3",
         &format!("/workloads/{workload}"),
         "/recommendations",
         &finding,

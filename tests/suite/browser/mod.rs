@@ -6,6 +6,7 @@ pub mod findings;
 mod fleet;
 mod others;
 mod scheduler;
+mod sharing;
 
 use gpuherd_tests::{Browser, EMAIL, PASSWORD, Server, key};
 

@@ -4,6 +4,7 @@ mod delivery;
 mod lifecycle;
 mod policies;
 mod routes;
+mod sharing;
 mod week;
 
 use chrono::Utc;

@@ -38,7 +38,7 @@ const HUNG: &[(Metric, f64)] = &[
     (NvlinkTx, 1e6),
 ];
 
-/// With the three that need a scheduler, which are in `lifecycle`, this is every rule.
+/// With those about the scheduler, budgets and sharing, which have their own tests, this is every rule.
 const FAULTS: [Fault; 29] = [
     ("unallocated", 26, 0..4, IDLE),
     ("fits_smaller", 26, 0..1, &[(GraphicsActivity, 18.0), (SmActivity, 8.0), (MemoryUsed, 6e9)]),
@@ -285,6 +285,6 @@ fn every_planted_fault_gives_one_finding_which_closes_by_itself() {
         .filter(|&name| FAULTS.iter().all(|own| own.0 != name));
     assert_eq!(
         BTreeSet::from_iter(untried),
-        ["could_be_elastic", "over_budget", "quota_unused", "stranded"].into()
+        ["could_be_elastic", "could_share", "over_budget", "quota_unused", "stranded"].into()
     );
 }

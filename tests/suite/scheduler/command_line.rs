@@ -172,3 +172,18 @@ fn a_job_whose_token_is_revoked_stops() {
     job.printed_after("refuses to renew it");
     assert_eq!(exit_code(&mut job), Some(128 + 15));
 }
+
+#[test]
+fn run_puts_a_fraction_beside_another() {
+    let server = start(2, 0);
+    let first = ask(
+        &server.api,
+        "guest",
+        "elastic",
+        1,
+        json!({"on_hosts": ["gpu-1"], "share": {"fraction": 0.7}}),
+    );
+    let output =
+        run(&server, "--team guest --fraction 0.3", "echo $CUDA_VISIBLE_DEVICES").output().unwrap();
+    assert_eq!(texts(&output)[0].trim(), first["placement"][0]["devices"][0], "{output:?}");
+}

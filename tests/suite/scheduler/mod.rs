@@ -2,6 +2,7 @@
 
 mod command_line;
 mod failures;
+mod fractions;
 mod funnel;
 mod replicas;
 mod routes;

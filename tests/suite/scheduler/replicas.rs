@@ -48,14 +48,22 @@ fn racing_clients_on_two_replicas_never_share_a_gpu() {
 fn the_database_itself_refuses_a_double_booking() {
     let server = start(1, 8);
     ask(&server.api, "owner", "reserved", 1, json!({}));
-    let again =
-        "INSERT INTO bookings SELECT organisation_id, 'another', uuid, 99, true, 0 FROM bookings";
-    let refusal = block_on(async {
-        let mut db =
-            PgConnection::connect(&Server::database_url_in(server.data_dir())).await.unwrap();
-        sqlx::query(again).execute(&mut db).await.unwrap_err()
-    });
-    assert_eq!(refusal.as_database_error().unwrap().constraint(), Some("booked_once"));
+    ask(&server.api, "owner", "reserved", 1, json!({"share": {"fraction": 0.6}}));
+    // The booking that is there, the new one, and whether the index or the trigger refuses it.
+    for (booked, more, code) in
+        [(1_000, 1_000, "23505"), (1_000, 1, "23514"), (600, 401, "23514"), (600, 1_000, "23514")]
+    {
+        let again = sqlx::query(
+            "INSERT INTO bookings SELECT organisation_id, 'another', uuid, 99, true, $2, 0
+             FROM bookings WHERE thousandths = $1",
+        );
+        let refusal = block_on(async {
+            let mut db =
+                PgConnection::connect(&Server::database_url_in(server.data_dir())).await.unwrap();
+            again.bind(booked).bind(more).execute(&mut db).await.unwrap_err()
+        });
+        assert_eq!(refusal.as_database_error().unwrap().code().unwrap(), code);
+    }
 }
 
 #[test]
