@@ -5,6 +5,7 @@ mod connection;
 mod flags;
 mod history;
 mod scheduling;
+mod sharing;
 mod trust;
 
 pub use connection::{Connection, checked_token, is_loopback, read_text, server_url};
