@@ -25,6 +25,9 @@ pub enum Action {
         reserved: bool,
         pool: PoolIndex,
         gpus: u32,
+        /// Of each.
+        thousandths: u32,
+
         waited: Millis,
     },
     Promoted,

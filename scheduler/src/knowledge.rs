@@ -42,12 +42,15 @@ impl Knowledge {
         self.pairings.extend(more.pairings);
     }
 
-    /// It replaces what was known of that pair.
+    /// The worst stands, since a pair can be seen at a moment when the neighbour rests.
     pub fn remember(&mut self, name: &str, new: Pairing) {
         let known = self.pairings.entry(name.to_owned()).or_default();
-        known.retain(|own| {
-            (&own.neighbour, &own.model, own.mode) != (&new.neighbour, &new.model, new.mode)
-        });
-        known.push(new);
+        let is_it = |own: &&mut Pairing| {
+            (&own.neighbour, &own.model, own.mode) == (&new.neighbour, &new.model, new.mode)
+        };
+        match known.iter_mut().find(is_it) {
+            Some(own) => own.slowdown = own.slowdown.max(new.slowdown),
+            None => known.push(new),
+        }
     }
 }

@@ -15,6 +15,8 @@ use crate::Report;
 
 const ROUNDS: u32 = 200_000;
 const MOST_SLOWDOWN: f64 = 1.2;
+/// Beside itself. The model takes a stressor to have 2.
+const FILLING_SLOWDOWN: f64 = 1.8;
 
 /// The first job's throughput beside the second, over its own alone, and at most 1.
 type Pairs<'a> = BTreeMap<(&'a str, &'a str), f64>;
@@ -26,6 +28,8 @@ struct Case<'a> {
     /// At each of [`scales`]. The reference is no full stressor, so its pressure needs one.
     estimates: Vec<f64>,
     unscaled: Outcome,
+    /// If the pair was called likely safe: whether both were within the budget.
+    was_safe: Option<bool>,
 }
 
 pub fn measure_speed(report: &mut Report) {
@@ -64,40 +68,36 @@ pub fn measure_accuracy(file: &Path, report: &mut Report) -> Result<()> {
     for gpu in ["v100", "p100", "k80"] {
         let pairs = pairs(&all[gpu]).with_context(|| format!("the file has no {gpu}"))?;
         let jobs = BTreeSet::from_iter(pairs.keys().map(|pair| pair.0));
-        println!(
-            "Gavel's pairs on the {gpu}: mean error in throughput, median of {} references",
-            jobs.len()
-        );
-        let each = Vec::from_iter(
-            jobs.into_iter()
-                .map(|reference| cases(&pairs, reference))
-                .filter(|own| !own.is_empty()),
-        );
-        let over_references =
-            |score: &dyn Fn(&[Case]) -> f64| 100.0 * median(each.iter().map(|own| score(own)));
-        report.line(
-            "a constant",
-            over_references(&|own| held_out(own, constant)),
-            "% of solo",
-            None,
-        );
-        report.line(
-            "probes, with a fitted scale",
-            over_references(&|own| held_out(own, scaled)),
-            "% of solo",
-            None,
-        );
-        let shipped =
-            |own: &[Case]| error(own.iter(), |case| case.unscaled.estimate.slowdown.recip());
-        report.line("probes, as shipped", over_references(&shipped), "% of solo", None);
-        let passed = Vec::from_iter(
-            each.iter().flatten().filter(|case| case.unscaled.verdict == Verdict::LikelySafe),
-        );
-        let kept = passed.iter().filter(|case| case.measured * MOST_SLOWDOWN >= 1.0).count();
-        let what = format!("within 20%, of {} called likely safe", passed.len());
-        report.line(&what, 100.0 * kept as f64 / passed.len().max(1) as f64, "%", None);
+        let fills =
+            |job: &&str| pairs.get(&(job, job)).is_some_and(|own| own * FILLING_SLOWDOWN <= 1.0);
+        let filling = BTreeSet::from_iter(jobs.iter().copied().filter(fills));
+        for (which, references) in [("any job", jobs), ("a job that fills it", filling)] {
+            println!(
+                "Gavel's pairs on the {gpu}, beside {which}: mean error in throughput, median of {} references",
+                references.len()
+            );
+            let each = references.into_iter().map(|reference| cases(&pairs, reference));
+            score(&Vec::from_iter(each.filter(|own| !own.is_empty())), report);
+        }
     }
     Ok(())
+}
+
+fn score(each: &[Vec<Case>], report: &mut Report) {
+    let over_references =
+        |score: &dyn Fn(&[Case]) -> f64| 100.0 * median(each.iter().map(|own| score(own)));
+    report.line("a constant", over_references(&|own| held_out(own, constant)), "% of solo", None);
+    report.line(
+        "probes, with a fitted scale",
+        over_references(&|own| held_out(own, scaled)),
+        "% of solo",
+        None,
+    );
+    let shipped = |own: &[Case]| error(own.iter(), |case| case.unscaled.estimate.slowdown.recip());
+    report.line("probes, as shipped", over_references(&shipped), "% of solo", None);
+    let passed = Vec::from_iter(each.iter().flatten().filter_map(|case| case.was_safe));
+    let kept = passed.iter().filter(|&&was_safe| was_safe).count();
+    println!("  {kept} of the {} pairs that it called likely safe were within 20%", passed.len());
 }
 
 /// Of jobs on one GPU. A pair with a zero was not measured.
@@ -155,20 +155,26 @@ fn cases<'a>(pairs: &Pairs<'a>, reference: &'a str) -> Vec<Case<'a>> {
     };
     let case = |(&(job, other), &measured): (&(&'a str, &'a str), &f64)| {
         let at = |scale| {
-            Some(
-                outcomes(
-                    Mode::TimeSlice,
-                    &[sharer(&profile(job, scale)?), sharer(&profile(other, scale)?)],
-                    |_, _| None,
-                )[0],
-            )
+            Some(outcomes(
+                Mode::TimeSlice,
+                &[sharer(&profile(job, scale)?), sharer(&profile(other, scale)?)],
+                |_, _| None,
+            ))
         };
         let models =
             Some([job, other].map(model)).filter(|own| !own.contains(&model(reference)))?;
         let estimates = scales()
-            .map(|scale| Some(at(scale)?.estimate.slowdown.recip()))
+            .map(|scale| Some(at(scale)?[0].estimate.slowdown.recip()))
             .collect::<Option<_>>()?;
-        Some(Case { models, measured, estimates, unscaled: at(1.0)? })
+        let (both, least) = (at(1.0)?, measured.min(*pairs.get(&(other, job))?));
+        let is_passed = job <= other && both.iter().all(|own| own.verdict == Verdict::LikelySafe);
+        Some(Case {
+            models,
+            measured,
+            estimates,
+            unscaled: both[0],
+            was_safe: is_passed.then_some(least * MOST_SLOWDOWN >= 1.0),
+        })
     };
     pairs.iter().filter_map(case).collect()
 }

@@ -97,12 +97,13 @@ impl Planner {
 
     fn start(&mut self, id: JobId, reserved: bool, parts: Vec<Part>) {
         let (job, since) = (&self.jobs[&id], self.now);
-        let (gpus, waited) = (job.shape.gpus(), since - job.status.since);
+        let (gpus, thousandths, waited) =
+            (job.shape.gpus(), job.shape.thousandths(), since - job.status.since);
         let pool = parts.first().map_or(0, |part| self.site().hosts[part.host].pool);
         self.update(id, |job| {
             job.status = Status { phase: Phase::Running, reserved, since, parts, ..job.status };
         });
-        self.decide(id, Action::Started { reserved, pool, gpus, waited });
+        self.decide(id, Action::Started { reserved, pool, gpus, thousandths, waited });
     }
 
     fn notify(&mut self, by: JobId, right: Right, Obstacles { victims, notice_at, .. }: Obstacles) {
@@ -138,14 +139,23 @@ impl Planner {
         let stays = |own: &&Tenant| {
             self.is_stuck(own) || own.stay == Stay::Staying && self.jobs[&own.job].is_shielded
         };
+        // What is known of a fraction's reserved neighbours may have changed since it claimed.
+        let is_refused = |host: HostIndex, gpus| {
+            let mut fixed = self.ledger.nodes[host].on(gpus).filter(|own| own.reserved);
+            claimant.shape.fraction.is_some()
+                && self.refusal(claimant, host, fixed.clone()).is_some()
+                && fixed.next().is_some()
+        };
         claimant.status.parts.iter().any(|&Part { host, gpus, .. }| {
-            self.ledger.nodes[host].tenants.iter().filter(stays).any(|tenant| {
-                match claimant.status.reserved {
+            is_refused(host, gpus)
+                || self.ledger.nodes[host].tenants.iter().filter(stays).any(|tenant| match claimant
+                    .status
+                    .reserved
+                {
                     _ if tenant.gpus.meets(gpus) => true,
                     true => self.crowding(claimant, host, gpus).is_none(),
                     false => !self.has_room_after_victims(claimant, host, gpus),
-                }
-            })
+                })
         })
     }
 

@@ -6,7 +6,7 @@ use super::Planner;
 use crate::decision::Cause;
 use crate::gpus::{GpuSet, WHOLE};
 use crate::job::{Fraction, Job, JobId, Phase};
-use crate::ledger::Tenant;
+use crate::ledger::{Stay, Tenant};
 use crate::sharing::{self, Profile, Sharer};
 use crate::site::HostIndex;
 
@@ -79,10 +79,14 @@ impl Planner {
             .map(Refusal::Advisor)
     }
 
-    /// The shared GPUs of a host that a further fraction could be put on.
+    /// The shared GPUs of a host that a further fraction could be put on. One that all are leaving is wanted.
     pub(crate) fn joinable(&self, index: HostIndex) -> impl Iterator<Item = GpuSet> + use<> {
         let node = &self.ledger.nodes[index];
-        ((node.shared & self.site().hosts[index].usable) - node.claimed).places().map(GpuSet::only)
+        ((node.gpus(|own| own.is_fraction() && own.stay == Stay::Staying)
+            & self.site().hosts[index].usable)
+            - node.claimed)
+            .places()
+            .map(GpuSet::only)
     }
 
     /// The others on a running fraction's GPU, by id.

@@ -7,7 +7,7 @@ use super::turns::Step;
 use super::want::{Found, Want};
 use super::{EFFORT, Planner};
 use crate::decision::Cause;
-use crate::job::{Job, Right, Shape};
+use crate::job::{Job, Phase, Right, Shape};
 use crate::queue::Rank;
 use crate::site::{PoolIndex, TeamIndex};
 use crate::{Millis, millis};
@@ -105,10 +105,17 @@ impl Planner {
 
     /// The GPUs that each team would lose to this placement.
     pub(super) fn losses(&self, want: &Want, found: &Found) -> BTreeMap<TeamIndex, u32> {
-        let mut losses = BTreeMap::new();
+        let (mut losses, mut shared) = (BTreeMap::new(), Vec::new());
         if want.right.is_some() {
             for (id, hosts) in self.obstacles(&want.job, &found.parts).victims {
                 let job = &self.jobs[&id];
+                // A team's fractions on one GPU count once.
+                if let (Some(_), [part]) = (&job.shape.fraction, &job.status.parts[..]) {
+                    if shared.contains(&(job.team, part.host, part.gpus)) {
+                        continue;
+                    }
+                    shared.push((job.team, part.host, part.gpus));
+                }
                 *losses.entry(job.team).or_default() += match Self::can_shrink(job, &hosts) {
                     true => hosts.len() as u32 * job.shape.gpus_per_host,
                     false => job.gpus(),
@@ -136,8 +143,10 @@ impl Planner {
             let tenants =
                 nodes.flat_map(|(host, node)| node.tenants.iter().map(move |own| (host, own)));
             let mut newest = Vec::from_iter(
-                (tenants.filter(|(_, own)| own.borrows()))
-                    .map(|(host, own)| (self.jobs[&own.job].status.since, own.job, host)),
+                (tenants.filter(|(host, own)| {
+                    own.borrows() && !own.gpus.meets(self.ledger.nodes[*host].fixed)
+                }))
+                .map(|(host, own)| (self.jobs[&own.job].status.since, own.job, host)),
             );
             newest.sort_unstable();
             while is_short(self)
@@ -148,16 +157,23 @@ impl Planner {
                 let stays =
                     job.status.parts.iter().any(|p| p.host == host && p.release_by.is_none());
                 let own = account.lend_limit.map_or(0, |limit| account.quota.saturating_sub(limit));
+                // A shared GPU comes free only when all on it go.
+                let mut ids = self.neighbours(id);
+                ids.retain(|other| self.jobs[other].status.phase == Phase::Running);
+                ids.push(id);
+                let all = || ids.iter().map(|own| &self.jobs[own]);
+                let most = self.site().settings.max_evictions;
                 if !stays
-                    || job.is_shielded
+                    || all().any(|job| job.is_shielded || job.status.evictions >= most)
                     || account.reserved + account.keeps_borrowing() < own + job.gpus()
-                    || job.status.evictions >= self.site().settings.max_evictions
                 {
                     continue;
                 }
-                match self.protected_until(job) {
-                    time if time > self.now => self.wake_for_notice(time),
-                    _ => self.give_notice(id, Cause::LendLimit, Some(&[host])),
+                match all().map(|job| self.protected_until(job)).max() {
+                    Some(time) if time > self.now => self.wake_for_notice(time),
+                    _ => ids
+                        .iter()
+                        .for_each(|&id| self.give_notice(id, Cause::LendLimit, Some(&[host]))),
                 }
             }
         }

@@ -24,11 +24,13 @@ pub fn duration(time: Millis) -> String {
     }
 }
 
+fn fraction(thousandths: u32) -> String {
+    format!("{} of a GPU", f64::from(thousandths) / f64::from(WHOLE))
+}
+
 pub fn size(shape: &Shape) -> String {
     match shape.min_hosts {
-        _ if shape.fraction.is_some() => {
-            format!("{} of a GPU", f64::from(shape.thousandths()) / f64::from(WHOLE))
-        }
+        _ if shape.fraction.is_some() => fraction(shape.thousandths()),
         1 if shape.mig_profile.is_some() => {
             format!("a {} MIG slice", shape.mig_profile.as_deref().unwrap_or_default())
         }
@@ -108,8 +110,10 @@ impl Action {
                 "claim_dropped",
                 "The GPUs that were held for it can no longer be had, so it waits for others.",
             ),
-            Self::Started { reserved, pool, gpus, waited } => {
-                let (gpus, pool) = (counted(gpus, "GPU"), &site.pools[pool]);
+            Self::Started { reserved, pool, gpus, thousandths, waited } => {
+                let gpus =
+                    if thousandths < WHOLE { fraction(thousandths) } else { counted(gpus, "GPU") };
+                let pool = &site.pools[pool];
                 let wait = match waited {
                     ..1_000 => "at once".into(),
                     _ => format!("after {}", duration(waited)),

@@ -40,6 +40,8 @@ pub enum Contention {
 struct Harm {
     /// The slowdown less one.
     excess: f64,
+    /// What it may be at the worst.
+    most_excess: f64,
     evidence: Evidence,
     resource: Option<Resource>,
     is_complete: bool,
@@ -111,7 +113,8 @@ impl Estimate {
         Self {
             slowdown,
             low: (floor.recip() + margin).recip().max(1.0),
-            high: above(slowdown, margin),
+            high: above(slowdown, margin)
+                .max(likely + total(harms.iter().map(|harm| harm.most_excess))),
             floor,
             evidence,
             contention: match mode {
@@ -134,8 +137,10 @@ pub(super) fn above(slowdown: f64, margin: f64) -> f64 {
 
 impl Harm {
     fn observed(slowdown: f64) -> Self {
+        let excess = (slowdown - 1.0).max(0.0);
         Self {
-            excess: (slowdown - 1.0).max(0.0),
+            excess,
+            most_excess: excess,
             evidence: Evidence::Observed,
             resource: None,
             is_complete: true,
@@ -155,6 +160,16 @@ impl Harm {
         let each = Resource::ALL.map(on);
         let (excess, resource) = each.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0))?;
         let is_complete = each.iter().all(Option::is_some);
-        Some(Self { excess, evidence: Evidence::Probes, resource: Some(resource), is_complete })
+        // Turns that a neighbour takes from a stressor, it can take from anybody. On Gavel's pairs the product alone passed far too many.
+        let pressures =
+            Resource::ALL.into_iter().filter_map(|own| other.profile.response(mode, own)?.pressure);
+        let most_excess = pressures.filter(|_| mode == Mode::TimeSlice).fold(excess, f64::max);
+        Some(Self {
+            excess,
+            most_excess,
+            evidence: Evidence::Probes,
+            resource: Some(resource),
+            is_complete,
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Parts of one GPU.
 
+use gpuherd_protocol::scheduling::Team;
 use gpuherd_protocol::sharing::Mode;
 use gpuherd_scheduler::sharing::Profile;
 use gpuherd_scheduler::{Fraction, GpuSet, Mix, Pairing, Phase, Shape};
@@ -135,4 +136,41 @@ fn a_fraction_leaves_the_rest_that_usual_requests_can_use() {
     // The fullest GPU would be left with a crumb.
     let next = lab.ask(B, borrowed(200));
     assert_eq!([roomy, full].map(|id| lab.planner.neighbours(id)), [vec![next], vec![]]);
+}
+
+#[test]
+fn a_claim_is_dropped_when_its_reserved_neighbour_turns_out_to_mind() {
+    let mut lab = small(1);
+    ["first", "guest", "late"].iter().for_each(|name| know(&mut lab, name, counted(0.1, 1)));
+    lab.ask(A, minding(reserved(1, 1), "first"));
+    lab.ask(B, part(elastic(1, 1), 600, |own| own.profile = "guest".into()));
+    let late = lab.ask(A, minding(reserved(1, 1), "late"));
+    assert!(matches!(lab.phase(late), Phase::Claiming(_)));
+    know(&mut lab, "late", counted(1.0, 1));
+    lab.wait(RECLAIM);
+    assert_eq!((lab.phase(late), lab.noticed()), (Phase::Waiting, vec![]));
+}
+
+#[test]
+fn evicted_fractions_make_room_under_a_borrow_limit_only_for_their_gpu() {
+    let mut lab = small(2).with(|site| site.quota(B).borrow_limit = Some(1));
+    lab.ask_many(3, B, borrowed(200));
+    let large = lab.ask_with(B, elastic(1, 2), |job| job.priority = 1);
+    lab.wait(RECLAIM);
+    assert_eq!((lab.phase(large), lab.noticed()), (Phase::Waiting, vec![]));
+}
+
+#[test]
+fn a_lend_limit_clears_a_shared_gpu_and_keeps_it_clear() {
+    let mut lab =
+        small(1).with(|site| site.teams.push(Team { name: "c".into(), ..site.teams[B].clone() }));
+    let guests = [B, C].map(|team| lab.ask(team, borrowed(200)));
+    lab.wait(RECLAIM);
+    lab.change(|site| site.quota(A).lend_limit = Some(0));
+    for id in guests {
+        lab.planner.confirm(id);
+        lab.plan();
+    }
+    lab.wait(10 * RECLAIM);
+    assert_eq!((guests.map(|id| lab.phase(id)), lab.noticed().len()), ([Phase::Waiting; 2], 2));
 }

@@ -221,6 +221,15 @@ fn probes_outrank_counters_and_an_observed_pair_outranks_both() {
 }
 
 #[test]
+fn under_time_slicing_a_neighbour_that_slows_a_stressor_may_slow_anybody() {
+    let with = |stressor| probed(counted(0.3, 1), Mode::TimeSlice, |_| Some([1.0, stressor]));
+    assert_eq!(
+        [1.1, 1.5].map(|own| together(Mode::TimeSlice, &[with(1.0), with(own)]).verdict),
+        [LikelySafe, MeasureFirst]
+    );
+}
+
+#[test]
 fn a_full_resource_only_worsens_a_verdict() {
     let mut copying = counted(0.3, 1);
     copying.set_load(Resource::MemoryBandwidth, Some(0.6));

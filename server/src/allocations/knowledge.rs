@@ -16,25 +16,6 @@ use crate::sharing;
 const FRESH: Millis = 5_000;
 const RECENT_REQUESTS: i64 = 1_000;
 
-#[derive(Default)]
-pub(super) struct Known {
-    pub knowledge: Arc<Knowledge>,
-    loaded_at: Option<Millis>,
-    has_fractions: bool,
-    /// The profiles of fractions that have come since.
-    newcomers: BTreeSet<String>,
-}
-
-impl Known {
-    pub fn expire(&mut self) {
-        self.loaded_at = None;
-    }
-
-    pub fn ask_about(&mut self, profile: &str) {
-        self.newcomers.insert(profile.to_owned());
-    }
-}
-
 impl State {
     /// It asks nothing of the database where there are no fractions.
     pub(super) async fn update_knowledge(

@@ -9,6 +9,7 @@ mod dry_run;
 pub mod events;
 pub mod executor;
 mod knowledge;
+mod known;
 mod layout;
 pub mod loans;
 pub mod nodes;

@@ -16,6 +16,7 @@ pub struct Speed {
     slowdown: Option<f64>,
     /// The worst that two reports in a row have shown in this stint.
     worst: Option<f64>,
+    counted_at: Option<Millis>,
 }
 
 /// A time in which neither its GPU nor its neighbours change.
@@ -37,16 +38,20 @@ impl Speed {
         self.slowdown.filter(|_| self.stint.as_ref() == Some(stint))
     }
 
+    /// Reports in quick succession could all fall into one checkpoint, so only some count.
+    pub fn counts(&mut self, now: Millis, spacing: Millis) -> bool {
+        let is_due = self.counted_at.is_none_or(|last| (now - last).abs() >= spacing);
+        self.counted_at = if is_due { Some(now) } else { self.counted_at };
+        is_due
+    }
+
     pub fn report(&mut self, stint: Stint, model: &str, report: Throughput) -> Option<Lasting> {
-        let (is_alone, is_first) = (
-            stint.neighbours.is_empty(),
-            self.stint.as_ref().is_none_or(|last| last.started != stint.started),
-        );
-        // A report that spans a change says nothing of either side of it.
+        let is_alone = stint.neighbours.is_empty();
+        // A report that spans a change, or its start, says nothing of either side of it.
         let is_settled = self.stint.as_ref() == Some(&stint);
         self.stint = Some(stint);
-        let measured = (is_alone && (is_settled || is_first) && report.per_second > 0.0)
-            .then_some(report.per_second);
+        let measured =
+            (is_alone && is_settled && report.per_second > 0.0).then_some(report.per_second);
         if let Some(solo) = report.solo_per_second.or(measured) {
             self.solo = Some((model.to_owned(), solo));
         }
@@ -70,6 +75,12 @@ mod tests {
     /// Each report has its neighbours, and its throughput.
     fn lasting(reports: &[(&[JobId], f64)]) -> Vec<Option<f64>> {
         let mut speed = Speed::default();
+        // While it warms up.
+        speed.report(
+            Stint { started: 0, neighbours: Vec::new() },
+            "H100",
+            Throughput { per_second: 1.0, solo_per_second: None },
+        );
         let report = |&(neighbours, per_second): &(&[JobId], f64)| {
             let stint = Stint { started: 0, neighbours: neighbours.to_vec() };
             Some(
@@ -109,6 +120,15 @@ mod tests {
             (&[8], 50.0),
         ];
         assert_eq!(lasting(&reports), [None, None, None, None, None, None, Some(2.0)]);
+    }
+
+    #[test]
+    fn reports_count_only_some_time_apart() {
+        let mut speed = Speed::default();
+        assert_eq!(
+            [0, 10, 29, 30, 59].map(|time| speed.counts(time, 30)),
+            [true, false, false, true, false]
+        );
     }
 
     #[test]

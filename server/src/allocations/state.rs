@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::bookings::{self, Open};
 use super::demand::Tally;
 use super::events::Event;
-use super::knowledge::Known;
+use super::known::Known;
 use super::layout::Layout;
 use super::loans::{self, Loan};
 use super::record::{self, Progress, Record};

@@ -1,7 +1,7 @@
 //! What follows from a report of throughput: a pair is remembered, and a borrower may have to move.
 
 use gpuherd_protocol::scheduling::Throughput;
-use gpuherd_scheduler::{JobId, Phase};
+use gpuherd_scheduler::{JobId, Phase, millis};
 
 use super::speed::{Lasting, Stint};
 use super::state::State;
@@ -9,12 +9,15 @@ use crate::error::{Result, require};
 use crate::sharing::pairings::Observation;
 
 const MOST_PER_SECOND: f64 = 1e18;
+/// Between reports that count, unless borrowers may be stopped sooner than that anyway.
+const SPACING_SECONDS: u32 = 30;
 
 impl State {
     /// It does nothing to an allocation that holds no GPU.
     pub fn report_throughput(&mut self, id: JobId, report: Throughput) -> Result<()> {
         check(report)?;
-        let planner = &self.built().planner;
+        let (now, planner) = (self.now(), &self.built().planner);
+        let spacing = millis(planner.site().settings.min_runtime_seconds.min(SPACING_SECONDS));
         let job = planner.job(id).filter(|job| !job.status.phase.is_queued());
         let Some((job, part)) = job.and_then(|job| Some((job, job.status.parts.first()?))) else {
             return Ok(());
@@ -30,7 +33,9 @@ impl State {
             (neighbours.len() == 1, Stint { started: job.status.since, neighbours });
 
         let speed = self.edit(id).map(|record| record.progress.speed.get_or_insert_default());
-        let lasting = speed.and_then(|speed| speed.report(stint, &model, report));
+        let lasting = speed.and_then(|speed| {
+            speed.counts(now, spacing).then(|| speed.report(stint, &model, report))?
+        });
         let Some(Lasting { slowdown, is_worst_yet }) = lasting.filter(|_| !is_changing) else {
             return Ok(());
         };
@@ -50,7 +55,7 @@ impl State {
             if let Some((name, neighbour)) =
                 self.profile_of(id).zip(blamed.and_then(|own| self.profile_of(own)))
             {
-                let observed_at = self.wall_time(self.now());
+                let observed_at = self.wall_time(now);
                 let seen = Observation { name, neighbour, model, mode, slowdown, observed_at };
                 self.teach(|knowledge| knowledge.remember(&seen.name, seen.pairing()));
                 self.changes.observations.push(seen);

@@ -114,6 +114,10 @@ fn add(tally: &mut Tally, rollup: &Rollup, hours_before: i64, only: Option<i64>)
         }
         let (sums, time) =
             (tally.entry((workload, device, hours_before)).or_default(), rollup.time.at(cell));
+        // Time before its first work is start-up, and would make it look light.
+        if sums.active + time.active() == 0 {
+            continue;
+        }
         (sums.total, sums.active) = (sums.total + time.total, sums.active + time.active());
         let present = |own: &MetricColumns| time.total.saturating_sub(own.missing.at(cell));
         for ((sum, weight), own) in sums.means.iter_mut().zip(&columns) {

@@ -63,7 +63,8 @@ pub async fn save(
                  SELECT ctid FROM pairings WHERE organisation_id = $1 AND name = $2 AND neighbour <> $3
                  ORDER BY slowdown DESC OFFSET $8 - 1)))
          INSERT INTO pairings VALUES ($1, $2, $3, $4, $5, $6, $7)
-         ON CONFLICT (organisation_id, name, neighbour, model, mode) DO UPDATE SET slowdown = $6, observed_at = $7",
+         ON CONFLICT (organisation_id, name, neighbour, model, mode) DO UPDATE SET slowdown = $6, observed_at = $7
+         WHERE pairings.slowdown <= $6",
     );
     let query = query.bind(organisation).bind(&seen.name).bind(&seen.neighbour).bind(&seen.model);
     let query = query.bind(seen.mode.name()).bind(seen.slowdown).bind(seen.observed_at);

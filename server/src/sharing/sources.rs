@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 
 /// A service's busiest hour comes round in this time.
 const REMEMBERED: TimeDelta = TimeDelta::days(7);
+const FADING: TimeDelta = TimeDelta::days(30);
 /// Less is not worth a write.
 const NOTICED_PERCENT: f64 = 1.0;
 
@@ -93,16 +94,25 @@ impl Live {
         self.metrics.get(Metric::GraphicsActivity)
     }
 
-    /// The busier of the two hours and the higher peak, unless the known one is old.
+    /// The busier of the two hours, and the higher peak. An old hour counts for less and less, so that
+    /// what replaces it is a busy hour too, and not the first quiet night.
     #[must_use]
     pub fn or_busier(self, known: Option<&Self>) -> Self {
         let Some(known) = known else { return self };
-        if (self.at - known.at).abs() >= REMEMBERED {
-            return if self.at > known.at { self } else { known.clone() };
+        if known.at - self.at >= REMEMBERED {
+            return known.clone();
         }
-        let peak_memory_bytes = self.peak_memory_bytes.max(known.peak_memory_bytes);
-        let is_busier = self.busy_percent() > known.busy_percent().map(|own| own + NOTICED_PERCENT);
-        Self { peak_memory_bytes, ..if is_busier { self } else { known.clone() } }
+        let faded = (self.at - known.at - REMEMBERED).as_seconds_f64() / FADING.as_seconds_f64();
+        let weight = 1.0 - faded.clamp(0.0, 1.0);
+        let is_busier =
+            self.busy_percent() > known.busy_percent().map(|own| weight * (own + NOTICED_PERCENT));
+        let old_peak = known
+            .peak_memory_bytes
+            .map(|bytes| if is_busier { (weight * bytes as f64) as u64 } else { bytes });
+        Self {
+            peak_memory_bytes: self.peak_memory_bytes.max(old_peak),
+            ..if is_busier { self } else { known.clone() }
+        }
     }
 }
 
@@ -148,7 +158,7 @@ impl Sources {
 
 #[cfg(test)]
 #[test]
-fn the_busiest_hour_and_the_highest_peak_stand_for_a_week() {
+fn the_busiest_hour_and_the_highest_peak_stand_for_a_week_and_then_fade() {
     let live = |day, busy, peak| Live {
         at: DateTime::UNIX_EPOCH + TimeDelta::days(day),
         metrics: Readings::from_iter([(Metric::GraphicsActivity, busy)]),
@@ -159,7 +169,9 @@ fn the_busiest_hour_and_the_highest_peak_stand_for_a_week() {
     for (new, expected) in [
         (live(11, 10.0, 9), live(10, 50.0, 9)),
         (live(11, 70.0, 2), live(11, 70.0, 8)),
-        (live(17, 10.0, 2), live(17, 10.0, 2)),
+        (live(18, 10.0, 2), live(10, 50.0, 8)),
+        (live(32, 30.0, 2), live(32, 30.0, 4)),
+        (live(47, 1.0, 2), live(47, 1.0, 2)),
         (live(1, 90.0, 9), live(10, 50.0, 8)),
     ] {
         assert_eq!(new.or_busier(Some(&known)), expected);

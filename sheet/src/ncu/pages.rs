@@ -94,9 +94,15 @@ impl<'a> Table<'a> {
 
     /// It passes over ncu's messages and side tables, and a header that comes again.
     fn next_of_a_launch(&mut self, line: &mut Line) -> Result<Option<u64>, Error> {
+        // A side table's rows can begin with a number too. They are as wide as its own header.
+        let mut side_fields = None;
         while self.lines.read(line)? {
-            if let Ok(id) = cell(line, Some(0)).parse() {
-                return Ok(Some(id));
+            match cell(line, Some(0)).parse() {
+                Ok(_) if side_fields == Some(line.fields) => continue,
+                Ok(id) => return Ok(Some(id)),
+                Err(_) => {
+                    side_fields = Some(line.fields).filter(|_| cell(line, Some(0)).ends_with(" ID"))
+                }
             }
             if cell(line, Some(0)).eq_ignore_ascii_case("ID") && !line.has_text_of(&self.header) {
                 return Err(Error::of_row(

@@ -18,6 +18,8 @@ const DETAILS: &str = r#""ID","Kernel Name","Section Name","Metric Name","Metric
 "0","copy","GPU Speed Of Light Throughput","Duration","us","500"
 "0","copy","SpeedOfLight","","","","SOLBottleneck","OPT"
 "0","copy","Memory Workload Analysis","DRAM Throughput","Gbyte/s","240"
+"GPU ID","GPU Name","CPU Affinity"
+"0","NVIDIA L4","0-15"
 "0","copy","Occupancy","Achieved Occupancy","%","80"
 "1","gemm","GPU Speed Of Light Throughput","DRAM Throughput","%","40.00"
 "1","gemm","GPU Speed Of Light Throughput","Duration","ms","1.50"
@@ -63,12 +65,12 @@ fn a_bad_export_is_refused_by_its_cause() {
         ("==ERROR== ERR_NVGPUCTRPERM - no permission", "ERR_NVGPUCTRPERM"),
         (&RAW[..RAW.len() - 4], "row 6: the export is cut off"),
         (&RAW[..RAW.len() - 7], "row 6: the export is cut off"),
-        (without_last_line, "row 9: the export is cut off"),
+        (without_last_line, "row 11: the export is cut off"),
         (
             &RAW.replace("\"ns\"", "\"cycle\""),
             "column gpu__time_duration.sum: has the unknown unit \"cycle\"",
         ),
-        (&DETAILS.replace("\"ms\"", "\"\""), "row 9, column Duration: has the unknown unit"),
+        (&DETAILS.replace("\"ms\"", "\"\""), "row 11, column Duration: has the unknown unit"),
         (
             &RAW.replace("80.00", "800.00"),
             "row 5, column gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed: is 800",

@@ -27,6 +27,7 @@ fn a_broken_budget_moves_the_borrower_and_the_pair_is_remembered() {
         api.post(&format!("{}/throughput", path(own)), &json!({"per_second": per_second}))
     };
     let owner = ask(api, "owner", "reserved", 1, half("serve"));
+    report(&owner, 5).json();
     report(&owner, 100).json();
     report(&owner, -1).assert_problem(422, &["per_second"]);
     let guest = ask(api, "guest", "elastic", 1, half("train"));

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::{RawQuery, State};
 use gpuherd_protocol::sharing::{Evidence, Mode, Verdict};
 
-use super::{profile, times};
+use super::{links, times};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -37,10 +37,6 @@ struct AdvisorPage {
     proposals: Vec<Proposal>,
     profiles: Vec<ProfileView>,
     next: Option<i64>,
-}
-
-pub fn about(model: &str) -> Link {
-    Link::to(SHARING).and("model", model)
 }
 
 pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
@@ -134,12 +130,12 @@ impl AdvisorPage {
         let free = (0..MOST_ROWS).find(|row| !self.filled.contains(row));
         match free.filter(|_| self.get("model") == profile.model) {
             Some(row) => self.link.with(&format!("who{row}"), &profile.name),
-            None => about(&profile.model).and("who0", &profile.name),
+            None => links::to_advisor(&profile.model).and("who0", &profile.name),
         }
     }
 
     fn checking(proposal: &Proposal) -> Link {
-        let link = about(&proposal.model).and("mode", proposal.mode.name());
+        let link = links::to_advisor(&proposal.model).and("mode", proposal.mode.name());
         proposal
             .members
             .iter()

@@ -1,7 +1,8 @@
 //! The advisor on sharing, and each profile's page.
 
-pub mod advisor;
-pub mod profile;
+mod advisor;
+pub mod links;
+mod profile;
 
 use axum::Router;
 use axum::routing::{get, post};
@@ -13,7 +14,7 @@ use crate::app::App;
 pub fn router() -> Router<App> {
     Router::new()
         .route(SHARING, get(advisor::show))
-        .route(profile::PATH, get(profile::show).post(profile::add_export))
+        .route(links::PROFILE, get(profile::show).post(profile::add_export))
         .route("/workloads/sharing/delete", post(profile::delete))
 }
 

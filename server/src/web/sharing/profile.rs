@@ -5,7 +5,7 @@ use axum::extract::{RawQuery, Request, State};
 use axum::response::{IntoResponse, Redirect};
 use gpuherd_protocol::sharing::Mode;
 
-use super::{advisor, times};
+use super::{links, times};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::check_text;
@@ -16,10 +16,8 @@ use crate::sharing::uploads::{self, EXPORT_LIMITS};
 use crate::sharing::{self, profiles, runs};
 use crate::upload::Upload;
 use crate::web::format;
-use crate::web::link::{Link, SHARING};
+use crate::web::link::SHARING;
 use crate::web::page::{PageResult, RowForm, Submitted, render, render_refusal};
-
-pub const PATH: &str = "/workloads/sharing/profile";
 
 #[derive(Template)]
 #[template(path = "sharing/profile.html")]
@@ -36,10 +34,6 @@ struct ProfilePage {
 )]
 struct Refusal {
     why: String,
-}
-
-pub fn link(name: &str, model: &str) -> Link {
-    Link::to(PATH).and("profile", name).and("model", model)
 }
 
 /// From a workload's page it has that run's own counters too.
@@ -63,7 +57,10 @@ pub async fn add_export(State(app): State<App>, viewer: Viewer, request: Request
         (Parameters::parse(request.uri().query()), Upload::new(request.into_body()));
     let profile = (parameters.get("profile").unwrap_or_default(), parameters.get("model"));
     match uploads::add_export(&app.store, &viewer, profile, upload).await {
-        Ok(entry) => Ok(Redirect::to(&link(&entry.name, &entry.model).to_string()).into_response()),
+        Ok(entry) => {
+            Ok(Redirect::to(&links::to_profile(&entry.name, &entry.model).to_string())
+                .into_response())
+        }
         Err(error) => render_refusal(error, |why| Refusal { why }),
     }
 }
