@@ -25,6 +25,8 @@ CREATE TABLE hosts (
     reported int8multirange NOT NULL DEFAULT '{}',
     -- Its GPUs, CPUs and memory, and which GPUs are taken.
     inventory jsonb,
+    -- Of what its newest sample said of it. A sample with the same one changes only times.
+    digest bytea,
     -- The last transaction that changed something that the scheduler cares about.
     changed_by bigint NOT NULL DEFAULT 0,
     -- When it has imported samples. Null for an agent's host, which never has any.
@@ -113,7 +115,7 @@ CREATE TABLE xids (
 CREATE INDEX ON xids (time);
 CREATE INDEX ON xids (host_id);
 
--- The log of accepted samples. The server makes and drops the partitions.
+-- The log of accepted samples, until their hour is compacted. Rows are not worth compressing for that long.
 CREATE TABLE samples (
     organisation_id integer NOT NULL,
     block integer NOT NULL,
@@ -122,7 +124,23 @@ CREATE TABLE samples (
     interval_seconds integer NOT NULL,
     payload bytea NOT NULL,
     PRIMARY KEY (organisation_id, block, time, host_id)
-) PARTITION BY RANGE (time);
+) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
+
+-- A host's samples of one hour. The server makes and drops the partitions, as it does for rollups.
+CREATE TABLE chunks (
+    organisation_id integer NOT NULL,
+    block integer NOT NULL,
+    hour bigint NOT NULL,
+    host_id bigint NOT NULL,
+    sample_count integer NOT NULL,
+    -- What its samples took in the log, and so what reading it takes in memory.
+    log_bytes bigint NOT NULL,
+    times bytea NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (organisation_id, block, hour, host_id)
+) PARTITION BY RANGE (hour);
+
+ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL;
 
 CREATE TABLE rollups (
     organisation_id integer NOT NULL,

@@ -14,11 +14,14 @@ use gpuherd_scheduler::JobId;
 use serde::Serialize;
 
 use crate::accounts::rates::Rates;
+use crate::accounts::tokens::Bearer;
 use crate::accounts::{Access, audit, oidc};
 use crate::advisor::Advisor;
 use crate::allocations::Scheduler;
 use crate::error::Result;
 use crate::gate::Gate;
+use crate::gather::Gather;
+use crate::ingest::Intake;
 use crate::metrics::Meters;
 use crate::notify::Courier;
 use crate::policies::{self, actions::Action};
@@ -32,6 +35,9 @@ pub type App = Arc<Shared>;
 
 pub struct Shared {
     pub store: Store,
+    pub intake: Intake,
+    /// Looks their tokens up, by hash.
+    pub agents: Gather<Vec<u8>, Option<Bearer>>,
     pub scheduler: Scheduler,
     pub courier: Courier,
     pub site: Site,

@@ -33,7 +33,10 @@ pub struct Gate {
 
 /// Gives each tenant slots and a queue of its own. In front of a [`Gate`], it keeps one tenant from filling
 /// the queue there.
-pub struct Shares(Mutex<BTreeMap<i32, (usize, Arc<Semaphore>)>>);
+pub struct Shares {
+    each: Mutex<BTreeMap<i32, (usize, Arc<Semaphore>)>>,
+    waiting_for_a_slot: usize,
+}
 
 pub type Turn = OwnedSemaphorePermit;
 
@@ -68,21 +71,25 @@ impl Gate {
 
 impl Shares {
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self::with_queue(WAITING_FOR_A_SLOT)
+    }
+
+    pub const fn with_queue(waiting_for_a_slot: usize) -> Self {
+        Self { each: Mutex::new(BTreeMap::new()), waiting_for_a_slot }
     }
 
     /// `None` if its queue is full, or the wait too long.
     pub async fn enter(&self, tenant: i32, size: usize) -> Option<Turn> {
         let slots = self.share(tenant, size);
         // Everybody who has a slot or waits for one holds a reference.
-        if Arc::strong_count(&slots) > size * WAITING_FOR_A_SLOT {
+        if Arc::strong_count(&slots) > size * self.waiting_for_a_slot {
             return None;
         }
         timeout(LONGEST_WAIT, slots.acquire_owned()).await.ok()?.ok()
     }
 
     fn share(&self, tenant: i32, size: usize) -> Arc<Semaphore> {
-        let mut shares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shares = self.each.lock().unwrap_or_else(PoisonError::into_inner);
         match shares.get(&tenant) {
             Some((known, slots)) if *known == size => Arc::clone(slots),
             _ => {

@@ -22,6 +22,7 @@ pub mod findings;
 pub mod fleet;
 mod format;
 mod gate;
+mod gather;
 pub mod imports;
 pub mod ingest;
 mod installation;

@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::connections::{self, Handle};
 use crate::database::{self, Location};
 use crate::notify::{Courier, Delivery};
-use crate::telemetry::{Retention, Store, rebuild, retention};
+use crate::telemetry::{Retention, Store, compaction, rebuild, retention};
 use crate::tls::{self, Certificates};
 use crate::{api, demo, requests, web, what_if};
 
@@ -42,6 +42,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub data_dir: PathBuf,
     pub database: Location,
+    pub standby: Option<PgConnectOptions>,
     pub bootstrap_token: Option<String>,
     pub metrics_token: Option<String>,
     pub public_url: Option<String>,
@@ -93,7 +94,8 @@ async fn serve(
     is_stopping: Arc<AtomicBool>,
 ) -> Result<()> {
     let pool = database::open(options).await?;
-    let store = Store::open(pool, Clock::system(), settings.retention).await?;
+    let mut store = Store::open(pool, Clock::system(), settings.retention).await?;
+    store.standby = settings.standby.clone().map(database::Standby::new);
     let certificates = match &settings.tls {
         Some(source) => Some(Certificates::open(source, &store.pool, &settings.data_dir).await?),
         None => None,
@@ -102,6 +104,8 @@ async fn serve(
     let app = Arc::new(Shared {
         scheduler: Scheduler::new(store.pool.clone()),
         store,
+        intake: Default::default(),
+        agents: Default::default(),
         courier: Courier::new(&settings.delivery, own_url(settings, address))?,
         site: Site {
             public_url: settings.public_url.clone(),
@@ -150,6 +154,7 @@ fn start_background_work(app: &App, tasks: &mut JoinSet<()>) {
         tasks.spawn(work(Arc::clone(app)));
     }
     start(app, tasks, |app| async move { rebuild::forever(&app.store).await });
+    start(app, tasks, |app| async move { compaction::forever(&app.store).await });
     start(app, tasks, |app| async move { retention::forever(&app.store).await });
     start(app, tasks, |app| async move { app.scheduler.forever().await });
     start(app, tasks, |app| async move { allocations::retention::forever(&app.store).await });

@@ -127,7 +127,8 @@ pub async fn lags(store: &Store, organisation: Option<OrganisationId>) -> Result
 pub async fn disk(store: &Store, own_database: Option<&Path>) -> Result<Disk> {
     let query = sqlx::query_as(
         "SELECT pg_database_size(current_database()) AS database_bytes,
-                (SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_partition_tree('samples')) AS sample_bytes,
+                pg_total_relation_size('samples')
+                    + (SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_partition_tree('chunks')) AS sample_bytes,
                 (SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_partition_tree('rollups')) AS rollup_bytes",
     );
     let room = own_database.and_then(|dir| nix::sys::statvfs::statvfs(dir).ok());

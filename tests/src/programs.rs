@@ -80,7 +80,7 @@ pub fn python_tool(name: &str) -> Command {
 }
 
 /// For programs that cannot pick their own.
-pub(crate) fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
     listener.local_addr().expect("an address").port()
 }

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 use crate::{Api, Program, Running};
 
 pub const ADMIN_TOKEN: &str = "a-bootstrap-token-of-32-characters";
+pub const STORED_SAMPLES: &str =
+    "SELECT (SELECT count(*) FROM samples) + coalesce(sum(sample_count), 0) FROM chunks";
 
 pub struct Server {
     pub process: Running,
@@ -94,6 +96,11 @@ impl Server {
                 .await
                 .expect("rows")
         })
+    }
+
+    /// Of hosts, in the log and in chunks.
+    pub fn stored_samples(&self) -> usize {
+        self.select(&format!("SELECT ({STORED_SAMPLES})::text"))[0].parse().expect("a count")
     }
 
     pub fn new_agent_token(&self) -> String {

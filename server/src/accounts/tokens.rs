@@ -1,5 +1,7 @@
 //! API tokens. Each request looks its token up, so revoking one works at once on every replica.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, TimeDelta, Utc};
 use gpuherd_protocol::enrolment::ENROLMENT_PREFIX;
 use serde::{Deserialize, Serialize};
@@ -228,6 +230,7 @@ pub async fn revoke(pool: &PgPool, by: &Access, member: Option<i64>, id: i64) ->
 
 #[derive(sqlx::FromRow)]
 struct Found {
+    secret_hash: Vec<u8>,
     #[sqlx(flatten)]
     home: Organisation,
     token_id: i64,
@@ -244,31 +247,58 @@ struct Found {
 }
 
 pub async fn bearer(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<Bearer> {
-    let query = sqlx::query_as(
-        "SELECT tokens.id AS token_id, tokens.name AS token_name, scopes, team, host_key, host_devices,
-                expires_at, last_used_at, role, teams, organisations.*
-         FROM tokens JOIN organisations ON organisations.id = tokens.organisation_id
-         LEFT JOIN members ON members.id = member_id WHERE secret_hash = $1 AND deleted_at IS NULL",
-    );
     let refuse = |why: &str| {
         Error::Unauthenticated(format!(
             "Authorization: the token {why}; make one in Settings, Tokens"
         ))
     };
-    let found: Option<Found> = query.bind(secret::hash(secret)).fetch_optional(pool).await?;
+    let found = find(pool, &[secret::hash(secret)], now).await?.pop();
     let found = found.ok_or_else(|| refuse("is unknown or revoked"))?;
-    if let Some(end) = found.expires_at.filter(|&end| end <= now) {
+    if let Some(end) = found.ended(now) {
         return Err(refuse(&format!("expired at {}", crate::clock::rfc3339(end.timestamp()))));
-    }
-    if found.last_used_at.is_none_or(|last| now - last > LAST_USE_STEP) {
-        // Queries still work on a database that takes no writes.
-        let query = sqlx::query("UPDATE tokens SET last_used_at = $2 WHERE id = $1");
-        _ = query.bind(found.token_id).bind(now).execute(pool).await;
     }
     Ok(found.into_bearer())
 }
 
+/// One for each hash, if its token is good.
+pub async fn bearers(
+    pool: PgPool,
+    hashes: Vec<Vec<u8>>,
+    now: DateTime<Utc>,
+) -> Result<Vec<Option<Bearer>>> {
+    let good = find(&pool, &hashes, now).await?.into_iter().filter(|own| own.ended(now).is_none());
+    let by_hash = BTreeMap::from_iter(good.map(|own| (own.secret_hash.clone(), own.into_bearer())));
+    Ok(hashes.iter().map(|hash| by_hash.get(hash).cloned()).collect())
+}
+
+async fn find(pool: &PgPool, hashes: &[Vec<u8>], now: DateTime<Utc>) -> Result<Vec<Found>> {
+    let query = sqlx::query_as(
+        "SELECT secret_hash, tokens.id AS token_id, tokens.name AS token_name, scopes, team, host_key,
+                host_devices, expires_at, last_used_at, role, teams, organisations.*
+         FROM tokens JOIN organisations ON organisations.id = tokens.organisation_id
+         LEFT JOIN members ON members.id = member_id WHERE secret_hash = ANY($1) AND deleted_at IS NULL",
+    );
+    let found: Vec<Found> = query.bind(hashes).fetch_all(pool).await?;
+    let is_due = |own: &&Found| {
+        own.ended(now).is_none() && own.last_used_at.is_none_or(|last| now - last > LAST_USE_STEP)
+    };
+    let due = Vec::from_iter(found.iter().filter(is_due).map(|own| own.token_id));
+    if !due.is_empty() {
+        let query = sqlx::query(
+            "UPDATE tokens SET last_used_at = $2
+             WHERE id IN (SELECT id FROM tokens WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)",
+        );
+        // Queries still work on a database that takes no writes.
+        _ = query.bind(due).bind(now).execute(pool).await;
+    }
+    Ok(found)
+}
+
 impl Found {
+    fn ended(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        self.expires_at.filter(|&end| end <= now)
+    }
+
     fn into_bearer(self) -> Bearer {
         let (mut permissions, mut team) = (self.scopes, Vec::from_iter(self.team.clone()));
         if let Some(role) = self.role {

@@ -39,6 +39,10 @@ impl Booking {
         (self.thousandths < WHOLE).then(|| f64::from(self.thousandths) / f64::from(WHOLE))
     }
 
+    pub fn meets(&self, window: Window) -> bool {
+        self.until >= window.from && self.since <= window.to
+    }
+
     /// Whether the sample of this GPU that ends at this time is its own.
     pub fn covers(&self, uuid: &str, time: i64) -> bool {
         (self.since..self.until).contains(&time) && self.uuid == uuid

@@ -68,7 +68,12 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
 pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Result<Bearer> {
     let secret = secret(headers)?;
     app.rates.precheck(secret)?;
-    let bearer = look_up(app, secret).await?;
+    let of_agent =
+        if any_of == [Permission::Ingest] { look_up_with_others(app, secret).await } else { None };
+    let bearer = match of_agent {
+        Some(bearer) => bearer,
+        None => look_up(app, secret).await?,
+    };
     requests::note_caller(&bearer.access);
     app.rates.count(&bearer.home, &bearer.access, secret)?;
     if !any_of.iter().any(|&scope| bearer.access.may(scope)) {
@@ -80,6 +85,16 @@ pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Res
         )));
     }
     Ok(bearer)
+}
+
+/// Each host has a token of its own, and no agent minds a short wait.
+async fn look_up_with_others(app: &App, secret: &str) -> Option<Bearer> {
+    let (pool, clock) = (app.store.pool.clone(), app.store.clock.clone());
+    app.agents
+        .join(0, secret::hash(secret), move |hashes| {
+            tokens::bearers(pool.clone(), hashes, clock.now())
+        })
+        .await?
 }
 
 /// A burst of requests with one token shares its lookups.

@@ -9,6 +9,7 @@ use super::selection::{self, Asked, Paging, Selection};
 use crate::accounts::tokens::Bearer;
 use crate::app::App;
 use crate::download::Download;
+use crate::export::hours::{self, Format};
 use crate::fleet::{
     self, Facet, Fleet, Funnel, Grouping, Map, Measure, Page, Question, Series, Table,
 };
@@ -62,6 +63,38 @@ pub async fn table(State(app): State<App>, asked: Asked) -> Result<Response, Pro
     }
     let cursor = parameters.get("cursor").map(str::to_owned);
     Ok(Json(answer.table(&Page { order, limit, cursor })?).into_response())
+}
+
+/// The same table for each hour, as a file.
+///
+/// It has a row for each hour of UTC and each group that had time in it, and is sent while it is read.
+#[utoipa::path(get, path = "/api/v1/fleet/hours", tag = "fleet",
+    params(
+        Selection,
+        ("by" = Option<String>, Query, description = "`cluster`, `host` or `device` (the default)"),
+        ("group" = Option<String>, Query, description = "A tag's key. Rows are then its values, whatever `by` says"),
+        ("metrics" = Option<String>, Query, description = "Names with commas between. By default all"),
+        ("format" = Option<String>, Query, description = "`csv` (the default) or `parquet`"),
+    ),
+    responses((status = 200, description = "Oldest first", content((String = "text/csv"), (String = "application/vnd.apache.parquet")))))]
+pub async fn export_hours(State(app): State<App>, asked: Asked) -> Result<Response, Problem> {
+    let Selection { window, filter, parameters } =
+        asked.selection(&app.store, &["by", "group", "metrics", "format"])?;
+    let grouping = parameters.grouping()?.unwrap_or(Grouping::Device);
+    let measures = parameters.measures()?.unwrap_or_else(|| Measure::all().collect());
+    let format = match parameters.get("format") {
+        None | Some("csv") => Format::Csv,
+        Some("parquet") => Format::Parquet,
+        Some(_) => return Err(not_one_of("format", "csv or parquet").into()),
+    };
+    Ok(hours::download(
+        app,
+        asked.audience(),
+        window,
+        Question { filter, grouping, measures },
+        format,
+    )
+    .await?)
 }
 
 /// Graphs over time: one line for the whole selection, or for each of the largest groups and one for

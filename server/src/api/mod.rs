@@ -92,6 +92,7 @@ fn routes() -> OpenApiRouter<App> {
     let reading = [
         routes!(fleet::funnel),
         routes!(fleet::table),
+        routes!(fleet::export_hours),
         routes!(fleet::series),
         routes!(fleet::facets),
         routes!(fleet::map),

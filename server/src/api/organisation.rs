@@ -59,8 +59,12 @@ pub async fn export_organisation(
     let parameters = asked.only(&["from", "to"])?;
     let edge =
         |name, open| parameters.time(name).map(|time| time.map_or(open, |time| time.timestamp()));
-    Ok(export::download(app, &asked, Window { from: edge("from", 0)?, to: edge("to", i64::MAX)? })
-        .await?)
+    Ok(export::organisation::download(
+        app,
+        &asked,
+        Window { from: edge("from", 0)?, to: edge("to", i64::MAX)? },
+    )
+    .await?)
 }
 
 /// Who changed what.

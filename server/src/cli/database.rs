@@ -27,7 +27,19 @@ pub struct DatabaseFlags {
     /// A file with that URL
     #[arg(long, env = "DATABASE_URL_FILE", value_name = "FILE", global = true)]
     database_url_file: Option<PathBuf>,
-    /// Its password, in place of any in the URL
+    /// A streaming replica of it, for heavy reads
+    #[arg(
+        long,
+        env = "GPUHERD_STANDBY_URL",
+        value_name = "URL",
+        hide_env_values = true,
+        global = true
+    )]
+    standby_url: Option<String>,
+    /// A file with that URL
+    #[arg(long, env = "GPUHERD_STANDBY_URL_FILE", value_name = "FILE", global = true)]
+    standby_url_file: Option<PathBuf>,
+    /// Their password, in place of any in the URL
     #[arg(
         long,
         env = "GPUHERD_DATABASE_PASSWORD",
@@ -44,23 +56,29 @@ pub struct DatabaseFlags {
 impl DatabaseFlags {
     pub fn location(&self, demo: bool) -> Result<Location> {
         let url = secret::read("database_url", &self.database_url, &self.database_url_file)?;
-        let password = secret::read(
-            "database_password",
-            &self.database_password,
-            &self.database_password_file,
-        )?;
-        let url = match (url, &password) {
-            (Some(url), _) => url,
-            (None, None) => return Ok(Location::Own(self.data_dir(demo)?)),
+        match (url, self.password()?) {
+            (Some(url), _) => Ok(Location::Outside(self.options("DATABASE_URL", &url)?.into())),
+            (None, None) => Ok(Location::Own(self.data_dir(demo)?)),
             (None, Some(_)) => {
                 bail!("the database has a password and no URL; set DATABASE_URL too")
             }
-        };
+        }
+    }
+
+    pub fn standby(&self) -> Result<Option<PgConnectOptions>> {
+        let url = secret::read("standby_url", &self.standby_url, &self.standby_url_file)?;
+        url.map(|url| self.options("GPUHERD_STANDBY_URL", &url)).transpose()
+    }
+
+    fn password(&self) -> Result<Option<String>> {
+        secret::read("database_password", &self.database_password, &self.database_password_file)
+    }
+
+    fn options(&self, name: &str, url: &str) -> Result<PgConnectOptions> {
         let options = url.parse::<PgConnectOptions>().ok().filter(|_| url.starts_with("postgres"));
-        let options = options.context("DATABASE_URL is not like postgres://USER@HOST/NAME")?;
-        Ok(Location::Outside(
-            password.iter().fold(options, |options, own| options.password(own)).into(),
-        ))
+        let options =
+            options.with_context(|| format!("{name} is not like postgres://USER@HOST/NAME"))?;
+        Ok(self.password()?.iter().fold(options, |options, own| options.password(own)))
     }
 
     pub fn data_dir(&self, demo: bool) -> Result<PathBuf> {

@@ -185,6 +185,7 @@ impl Flags {
             listen,
             data_dir: self.database.data_dir(demo)?,
             database: self.database.location(demo)?,
+            standby: self.database.standby()?,
             bootstrap_token: token(
                 "bootstrap_token",
                 &self.bootstrap_token,

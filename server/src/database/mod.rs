@@ -3,8 +3,9 @@
 pub mod backup;
 mod embedded;
 mod location;
-mod programs;
+pub mod programs;
 pub mod schema;
+mod standby;
 pub mod tables;
 
 use std::io::ErrorKind;
@@ -17,6 +18,7 @@ use tracing::warn;
 
 pub use self::embedded::EmbeddedPostgres;
 pub use self::location::Location;
+pub use self::standby::Standby;
 
 /// Eight for ingest, eight for queries, and the rest for the scheduler, sign-ins and background work.
 /// One more, outside the pool, listens for notifications.
@@ -102,7 +104,10 @@ pub async fn open(options: PgConnectOptions) -> Result<PgPool> {
     db.execute(SESSION).await?;
     schema::migrate(&mut db).await?;
     db.close().await?;
+    Ok(pool(options))
+}
 
+fn pool(options: PgConnectOptions) -> PgPool {
     let pool = PgPoolOptions::new()
         .max_connections(CONNECTIONS)
         .acquire_timeout(ROUND_TRIP)
@@ -112,7 +117,7 @@ pub async fn open(options: PgConnectOptions) -> Result<PgPool> {
         .after_release(|db, _| {
             Box::pin(async { within(ROUND_TRIP, db.ping()).await.map(|()| true) })
         });
-    Ok(pool.connect_lazy_with(options))
+    pool.connect_lazy_with(options.application_name("gpuherd"))
 }
 
 /// A connection that the network has dropped in silence never answers, and never fails. So all work

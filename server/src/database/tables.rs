@@ -26,6 +26,7 @@ const TABLES: &[(&str, Owner)] = &[
     ("workloads", Tenant),
     ("xids", Tenant),
     ("rollups", Tenant),
+    ("chunks", Tenant),
     ("samples", Tenant),
     ("dirty", Tenant),
     ("prices", Tenant),

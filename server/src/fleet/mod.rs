@@ -5,7 +5,6 @@
 
 mod answer;
 mod coverage;
-mod csv;
 mod facets;
 mod figures;
 mod filter;
@@ -17,6 +16,7 @@ mod measure;
 mod preview;
 mod priced;
 mod query;
+pub mod records;
 mod scan;
 mod series;
 mod sieve;

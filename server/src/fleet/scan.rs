@@ -143,7 +143,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// A misspelt key would otherwise look like an idle fleet, or like one large untagged group.
-    pub(super) async fn check_keys(&self, filter: &Filter, grouping: &Grouping) -> Result<()> {
+    pub async fn check_keys(&self, filter: &Filter, grouping: &Grouping) -> Result<()> {
         let mut keys = Vec::from_iter(filter.keys().map(|key| ("tag", key)));
         if let Grouping::Tag(key) = grouping {
             keys.push(("group", key));

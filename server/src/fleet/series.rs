@@ -18,7 +18,7 @@ use super::tally::Tally;
 use crate::clock::from_unix;
 use crate::error::Result;
 use crate::money::Currency;
-use crate::telemetry::{DAY, HOUR, HostPlace, Level, Window, hosts, log, workloads};
+use crate::telemetry::{DAY, HOUR, HostPlace, Level, Window, hosts, samples, workloads};
 
 /// The step for windows up to a length, and the coarsest rows that fit in it.
 const STEPS: [(i64, i64, Level); 6] = [
@@ -168,7 +168,9 @@ impl Fleet<'_> {
 
         if let Some(host) = self.host_with_samples(window, filter).await? {
             let mut known = self.known.lock().await;
-            for (span, rollup) in log::singles(self.store, self.organisation, host, window).await? {
+            for (span, rollup) in
+                samples::singles(self.store, self.organisation, host, window).await?
+            {
                 if span.from > plot.drawn_to {
                     plot.end_point(&known, span.from, None);
                 }

@@ -3,6 +3,7 @@
 mod allocations;
 mod expand;
 pub mod history;
+mod intake;
 mod own_use;
 mod parts;
 mod validate;
@@ -12,12 +13,15 @@ use std::collections::{BTreeMap, HashSet};
 use gpuherd_protocol::{Batch, Receipt, Tags, limits};
 
 pub use self::expand::Encoding;
+pub use self::intake::Intake;
+use self::intake::Turn;
 use self::parts::{Divider, HolderIds, Ids};
 use crate::accounts::OrganisationId;
 use crate::allocations::bookings;
 use crate::error::Result;
-use crate::telemetry::log::{self, Entry};
-use crate::telemetry::{HostPlace, NewDevice, NewWorkload, Store, Window, tags, xids};
+use crate::telemetry::{
+    Entry, HostPlace, NewDevice, NewWorkload, SILENT_AFTER_SECONDS, Store, Window, log, tags, xids,
+};
 use crate::{findings, json};
 
 /// Takes up to a few hundred milliseconds, so run it off the async threads.
@@ -26,10 +30,16 @@ pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
 }
 
 /// Returns only once the samples are committed.
-pub async fn accept(
+pub async fn accept(store: &Store, organisation: OrganisationId, batch: Batch) -> Result<Receipt> {
+    commit(store, organisation, batch, None).await
+}
+
+/// With a turn, it shares its statements with other batches where it can.
+async fn commit(
     store: &Store,
     organisation: OrganisationId,
     mut batch: Batch,
+    mut turn: Option<&mut Turn<'_>>,
 ) -> Result<Receipt> {
     validate::batch(&batch, store.clock.unix())?;
     make_tags_filterable(&mut batch);
@@ -47,14 +57,31 @@ pub async fn accept(
     let ends = || batch.samples.iter().map(|sample| sample.time.timestamp());
     let from = ends().min().unwrap_or(0) - i64::from(*limits::INTERVAL_SECONDS.end());
     let window = Window { from, to: ends().max().unwrap_or(0) };
-    let bookings = bookings::on_hosts(&store.pool, organisation, &[&batch.host.id], window).await?;
+    // A late sample would widen the others' window.
+    turn.take_if(|_| window.to < store.clock.unix() - SILENT_AFTER_SECONDS);
+    let bookings = if let Some(turn) = &mut turn
+        && let Some(found) = turn.bookings(&store.pool, &batch.host.id, window).await?
+    {
+        found
+    } else {
+        bookings::on_hosts(&store.pool, organisation, &[&batch.host.id], window).await?
+    };
     let inventory = allocations::inventory(&batch, &bookings);
     allocations::stamp(&mut batch, &bookings);
 
     let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
     let has_fault = xids::record(store, organisation, place, &batch.samples).await?;
-    receipt.accepted_samples =
-        log::append(store, organisation, place, &batch.host, inventory, entries).await?;
+    let Some(arrival) = log::Arrival::of(place, &batch.host, inventory, &entries) else {
+        return Ok(receipt);
+    };
+    receipt.accepted_samples = if let Some(turn) = turn.filter(|_| !has_fault)
+        && let Some(steady) = arrival.steady(&entries, store.clock.unix())?
+        && turn.append(store, steady).await?
+    {
+        1
+    } else {
+        log::append(store, organisation, arrival, entries).await?
+    };
     if has_fault {
         findings::hurry(store, organisation).await?;
     }

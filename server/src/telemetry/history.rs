@@ -13,8 +13,7 @@ use sqlx::{PgConnection, PgPool};
 
 use super::coverage::{self, Sources, Times};
 use super::dictionary::HOSTS_PER_BLOCK;
-use super::log::Entry;
-use super::{HostPlace, Level, Store, Window};
+use super::{Entry, HostPlace, Level, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::error::{Error, Result};
 
@@ -201,11 +200,11 @@ pub(super) async fn join_hosts(
     Ok(())
 }
 
-/// Notes that the samples with `start <= time < end` are being dropped.
+/// Notes that the samples with `start < time <= end` are being dropped.
 pub(super) async fn seal(db: &mut PgConnection, start: i64, end: i64) -> Result<()> {
     let query = sqlx::query(
         "UPDATE hosts SET dropped = dropped + imported * day
-         FROM int8multirange(int8range($1 - 1, $2 - 1)) AS day WHERE imported && day",
+         FROM int8multirange(int8range($1, $2)) AS day WHERE imported && day",
     );
     query.bind(start).bind(end).execute(db).await?;
     Ok(())

@@ -55,8 +55,18 @@ impl Window {
         Self { from, to: self.to.min(other.to).max(from) }
     }
 
+    /// The shortest that has both in it.
+    #[must_use]
+    pub fn hull(self, other: Self) -> Self {
+        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+
     pub fn seconds(self) -> i64 {
         self.to - self.from
+    }
+
+    pub fn holds(self, time: i64) -> bool {
+        self.from < time && time <= self.to
     }
 
     /// Widened to the finest buckets that are still kept at each edge.

@@ -1,29 +1,22 @@
-//! The `samples` table.
+//! Appends to the log, where samples wait until their hour is compacted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use gpuherd_protocol::{Host, limits};
-use rustc_hash::FxHashMap;
-use sqlx::PgConnection;
+use gpuherd_protocol::Host;
+use ring::digest::{SHA256, digest};
+use sqlx::PgExecutor;
 use sqlx::types::Json;
 
 use super::coverage::{self, LIVE_SECONDS, Sources, Times};
 use super::inventory::Inventory;
-use super::{HostPlace, Rollup, RollupBuilder, SILENT_AFTER_SECONDS, Store, StoredSample, Window};
+use super::samples::{self, REACH_SECONDS};
+use super::steady::Steady;
+use super::{Digest, Entry, HostPlace, SILENT_AFTER_SECONDS, Store, Window, retention};
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 
-/// How far a sample can reach back, and so how far ahead its arrival can change another's length.
-const REACH_SECONDS: i64 = *limits::INTERVAL_SECONDS.end() as i64;
 /// A sample that began this recently can overlap no import, even if replicas' clocks differ by a minute.
 const FRESH_SECONDS: i64 = LIVE_SECONDS - 60;
-
-pub struct Entry {
-    pub time: i64,
-    pub interval_seconds: u32,
-    pub sample: StoredSample,
-}
 
 impl Entry {
     pub(super) fn window(&self) -> Window {
@@ -42,8 +35,7 @@ impl Entry {
     }
 
     pub(super) fn window_of(entries: &[Self]) -> Option<Window> {
-        let join = |a: Window, b: Window| Window { from: a.from.min(b.from), to: a.to.max(b.to) };
-        entries.iter().map(Self::window).reduce(join)
+        entries.iter().map(Self::window).reduce(Window::hull)
     }
 
     pub(super) fn device_ids(entries: &[Self]) -> Vec<i64> {
@@ -54,38 +46,127 @@ impl Entry {
 
 /// Commits an agent's entries, which have distinct times, and returns how many were new. A GPU is
 /// left out of those that an import has covered.
-///
+pub async fn append(
+    store: &Store,
+    organisation: OrganisationId,
+    arrival: Arrival<'_>,
+    mut entries: Vec<Entry>,
+) -> Result<usize> {
+    let (now, place) = (store.clock.unix(), arrival.place);
+    let Some(window) =
+        Entry::window_of(&entries).filter(|window| window.from < now - FRESH_SECONDS)
+    else {
+        return write(&store.pool, (organisation, now), &arrival, &entries).await;
+    };
+    // The log's key stops only the repeats of what is still in it. An insert waits for a compaction that
+    // is taking its twin away, so a look afterwards misses none.
+    loop {
+        let (mut db, ids) = (store.pool.begin().await?, Entry::device_ids(&entries));
+        retention::hold_floor(store, &mut db, window).await?;
+        let imported =
+            coverage::hold(&mut db, organisation, &ids, window, Sources::Imports).await?;
+        entries.iter_mut().for_each(|entry| entry.leave_out(&imported));
+        let added = write(&mut *db, (organisation, now), &arrival, &entries).await?;
+        let compacted = samples::compacted_times(&mut db, organisation, place, window).await?;
+        if entries.extract_if(.., |entry| compacted.contains(&entry.time)).count() == 0 {
+            db.commit().await?;
+            return Ok(added);
+        }
+        db.rollback().await?;
+    }
+}
+
+/// What a batch says of its host, before any of it is left out.
+pub struct Arrival<'a> {
+    place: HostPlace,
+    host: &'a Host,
+    inventory: Option<Inventory>,
+    newest_time: i64,
+    newest_seconds: u32,
+    device_ids: Option<Vec<i64>>,
+    workload_ids: BTreeSet<i64>,
+    times_with_gpus: BTreeSet<i64>,
+}
+
+impl<'a> Arrival<'a> {
+    /// `None` with no entries.
+    pub fn of(
+        place: HostPlace,
+        host: &'a Host,
+        inventory: Option<Inventory>,
+        entries: &[Entry],
+    ) -> Option<Self> {
+        let newest = entries.iter().max_by_key(|entry| entry.time)?;
+        let with_gpus = || entries.iter().filter(|entry| !entry.sample.devices.is_empty());
+        let ids = |entry: &Entry| entry.sample.devices.iter().map(|device| device.device).collect();
+        let parts = newest.sample.devices.iter().flat_map(|device| &device.parts);
+        Some(Self {
+            place,
+            host,
+            inventory,
+            newest_time: newest.time,
+            newest_seconds: newest.interval_seconds,
+            device_ids: with_gpus().max_by_key(|entry| entry.time).map(ids),
+            workload_ids: parts.map(|part| part.workload).filter(|&id| id != 0).collect(),
+            times_with_gpus: with_gpus().map(|entry| entry.time).collect(),
+        })
+    }
+
+    /// If the entries are one fresh and short sample.
+    pub fn steady(&self, entries: &[Entry], now: i64) -> Result<Option<Steady>> {
+        let ([entry @ Entry { time, interval_seconds: ..=60, .. }], Some(digest)) =
+            (entries, self.digest()?)
+        else {
+            return Ok(None);
+        };
+        if entry.window().from < now - FRESH_SECONDS {
+            return Ok(None);
+        }
+        let (time, interval_seconds) = (*time, entry.interval_seconds);
+        Ok(Some(Steady {
+            place: self.place,
+            digest,
+            time,
+            interval_seconds,
+            payload: entry.sample.pack()?,
+        }))
+    }
+
+    /// `None` if the newest sample has no GPUs, since the host's row then keeps some of an older one.
+    fn digest(&self) -> anyhow::Result<Option<Digest>> {
+        let Self { host, inventory, device_ids, workload_ids, .. } = self;
+        if inventory.is_none() || !self.times_with_gpus.contains(&self.newest_time) {
+            return Ok(None);
+        }
+        let said = serde_json::to_vec(&(host, inventory, device_ids, workload_ids))?;
+        Ok(digest(&SHA256, &said).as_ref().first_chunk().copied())
+    }
+}
+
 /// One statement updates the host, logs the samples and marks their buckets. A late sample can
 /// shorten the one after it, so the marks run on to that one. Updating the host first makes its
 /// batches take turns, so whichever of two neighbours commits second knows of the other.
 ///
 /// It also dates the end of each workload that has left the host. One that is locked is being dated
 /// by another of its hosts.
-pub async fn append(
-    store: &Store,
-    organisation: OrganisationId,
-    place: HostPlace,
-    host: &Host,
-    inventory: Option<Inventory>,
-    mut entries: Vec<Entry>,
+async fn write(
+    db: impl PgExecutor<'_>,
+    (organisation, now): (OrganisationId, i64),
+    arrival: &Arrival<'_>,
+    entries: &[Entry],
 ) -> Result<usize> {
-    let Some(newest) = entries.iter().max_by_key(|entry| entry.time) else { return Ok(0) };
-    let has_gpus = |entry: &&Entry| !entry.sample.devices.is_empty();
-    let with_gpus = entries.iter().filter(has_gpus).max_by_key(|entry| entry.time);
-    let device_ids: Option<Vec<i64>> =
-        with_gpus.map(|entry| entry.sample.devices.iter().map(|device| device.device).collect());
-    let parts = newest.sample.devices.iter().flat_map(|device| &device.parts);
-    let workload_ids = BTreeSet::from_iter(parts.map(|part| part.workload).filter(|&id| id != 0));
-    let (newest_time, newest_seconds) = (newest.time, newest.interval_seconds);
-    let have_gpus = Vec::from_iter(entries.iter().map(|entry| has_gpus(&entry)));
-
-    let mut late = None;
-    let is_late = |window: &Window| window.from < store.clock.unix() - FRESH_SECONDS;
-    if let Some(window) = Entry::window_of(&entries).filter(is_late) {
-        let (db, ids) = (late.insert(store.pool.begin().await?), Entry::device_ids(&entries));
-        let imported = coverage::hold(db, organisation, &ids, window, Sources::Imports).await?;
-        entries.iter_mut().for_each(|entry| entry.leave_out(&imported));
-    }
+    let Arrival {
+        place,
+        host,
+        inventory,
+        newest_time,
+        newest_seconds,
+        device_ids,
+        workload_ids,
+        times_with_gpus,
+    } = arrival;
+    let have_gpus =
+        Vec::from_iter(entries.iter().map(|entry| times_with_gpus.contains(&entry.time)));
     let payloads = entries.iter().map(|entry| entry.sample.pack());
     let query = sqlx::query_scalar::<_, i64>(
         "WITH entries AS (
@@ -95,6 +176,7 @@ pub async fn append(
              UPDATE hosts SET
                  last_sample_time = greatest(last_sample_time, $8),
                  received_at = $16,
+                 digest = CASE WHEN last_sample_time >= $8 THEN digest ELSE $17 END,
                  last_long_sample_time = greatest(
                      last_long_sample_time, (SELECT max(time) FROM entries WHERE seconds > 60)),
                  description = CASE WHEN last_sample_time >= $8 THEN description ELSE $9 END,
@@ -148,66 +230,9 @@ pub async fn append(
     .bind(device_ids)
     .bind(SILENT_AFTER_SECONDS)
     .bind(REACH_SECONDS)
-    .bind(Vec::from_iter(workload_ids))
-    .bind(inventory.map(Json))
-    .bind(store.clock.unix());
-    let Some(mut db) = late else { return Ok(query.fetch_one(&store.pool).await? as usize) };
-    let added = query.fetch_one(&mut *db).await?;
-    db.commit().await?;
-    Ok(added as usize)
-}
-
-/// Each of one host's samples as a rollup of its own, with the time that it covers.
-pub async fn singles(
-    store: &Store,
-    organisation: OrganisationId,
-    host: HostPlace,
-    window: Window,
-) -> Result<Vec<(Window, Rollup)>> {
-    let mut db = store.pool.acquire().await?;
-    let single = |(entry, counted_seconds): (Entry, u32)| {
-        let mut builder = RollupBuilder::default();
-        builder.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
-        (Window { from: entry.time - i64::from(counted_seconds), to: entry.time }, builder.finish())
-    };
-    read(&mut db, organisation, host.block, Some(host.id), window)
-        .map_ok(single)
-        .try_collect()
-        .await
-}
-
-/// A block's samples, or one host's, in time order and with the seconds that each counts for.
-pub(super) fn read(
-    db: &mut PgConnection,
-    organisation: OrganisationId,
-    block: i32,
-    host_id: Option<i64>,
-    window: Window,
-) -> impl Stream<Item = Result<(Entry, u32)>> {
-    // Rows before the window come without payloads, only to say when each host last reported.
-    let rows = sqlx::query_as::<_, (i64, i64, i32, Option<Vec<u8>>)>(
-        "SELECT host_id, time, interval_seconds, CASE WHEN time > $3 THEN payload END
-         FROM samples
-         WHERE organisation_id = $1 AND block = $2 AND time > $3 - $5 AND time <= $4
-           AND (host_id = $6 OR $6 IS NULL)
-         ORDER BY time",
-    )
-    .bind(organisation)
-    .bind(block)
-    .bind(window.from)
-    .bind(window.to)
-    .bind(REACH_SECONDS)
-    .bind(host_id)
-    .fetch(db);
-    let mut last_times = FxHashMap::default();
-    let mut counted = move |row: sqlx::Result<(i64, i64, i32, Option<Vec<u8>>)>| {
-        let (host, time, interval_seconds, payload) = row?;
-        let since_last = last_times.insert(host, time).map_or(i64::MAX, |last| time - last);
-        let Some(payload) = payload else { return Ok(None) };
-        let counted_seconds = since_last.min(interval_seconds.into()) as u32;
-        let sample = StoredSample::unpack(&payload)?;
-        let entry = Entry { time, interval_seconds: interval_seconds.cast_unsigned(), sample };
-        Ok(Some((entry, counted_seconds)))
-    };
-    rows.filter_map(move |row| std::future::ready(counted(row).transpose()))
+    .bind(Vec::from_iter(workload_ids.iter().copied()))
+    .bind(inventory.as_ref().map(Json))
+    .bind(now)
+    .bind(arrival.digest()?);
+    Ok(query.fetch_one(db).await? as usize)
 }

@@ -1,4 +1,4 @@
-//! Keeps rollups equal to the log. One rule serves open, ended and late buckets alike: under the
+//! Keeps rollups equal to the samples. One rule serves open, ended and late buckets alike: under the
 //! block's lock, delete a bucket's marks, then rebuild it whole. Rebuilding can be repeated safely,
 //! where adding cannot, and a sample that commits meanwhile leaves a new mark.
 
@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::cover::Span;
 use super::rollups::{self, Address, Rows};
-use super::{HOUR, Level, RollupBuilder, Store, Wanted, Window, log};
+use super::{HOUR, Level, RollupBuilder, Store, Wanted, Window, samples};
 use crate::accounts::OrganisationId;
 use crate::database::within;
 use crate::error::{Error, Result};
@@ -92,12 +92,7 @@ async fn pass(store: &Store) -> Result<Pass> {
 /// False if another replica has the block, or has already done this bucket.
 async fn rebuild(store: &Store, at: Address) -> Result<bool> {
     let mut db = store.pool.begin().await?;
-    let locked: bool = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1, $2)")
-        .bind(at.organisation_id)
-        .bind(at.block)
-        .fetch_one(&mut *db)
-        .await?;
-    if !locked {
+    if !try_lock(&mut db, at).await? {
         return Ok(false);
     }
     let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(false) };
@@ -126,6 +121,12 @@ async fn rebuild(store: &Store, at: Address) -> Result<bool> {
     Ok(true)
 }
 
+/// The block's, until the transaction ends.
+pub(super) async fn try_lock(db: &mut PgConnection, at: Address) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1, $2)");
+    Ok(query.bind(at.organisation_id).bind(at.block).fetch_one(db).await?)
+}
+
 /// Builds the marked minutes of a quarter-hour, and the quarter-hour itself once it has ended.
 async fn from_log(
     store: &Store,
@@ -144,7 +145,8 @@ async fn from_log(
     let mut open: Option<(Address, RollupBuilder)> = None;
     let mut built = Vec::new();
     {
-        let mut samples = pin!(log::read(db, at.organisation_id, at.block, None, window));
+        let mut samples =
+            pin!(samples::read(db, at.organisation_id, at.block, None, window).await?);
         while let Some((entry, counted_seconds)) = samples.try_next().await? {
             if ended {
                 quarter.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);

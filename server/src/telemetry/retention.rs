@@ -7,10 +7,10 @@ use chrono::NaiveDate;
 use sqlx::{AssertSqlSafe, PgConnection, Postgres, Transaction};
 use tracing::{info, warn};
 
-use super::{DAY, HOUR, Level, Store};
+use super::{DAY, HOUR, Level, Store, Window};
 use crate::clock::from_unix;
 use crate::database::{Lock, within};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A sample that is just of age when sent is still taken when it arrives.
 pub(super) const LEEWAY: i64 = 600;
@@ -47,7 +47,8 @@ impl Retention {
     }
 }
 
-/// One run of partitions: the log, or a level of rollups.
+/// One run of partitions: the chunks, or a level of rollups.
+#[derive(Clone, Copy)]
 struct Series {
     prefix: &'static str,
     level: Option<Level>,
@@ -61,7 +62,7 @@ fn series(retention: Retention, now: i64) -> [Series; 5] {
     let rollups = now - retention.rollup_seconds();
     let minutes = retention.minutes_kept_from(now);
     [
-        ("samples", None, DAY, samples, samples),
+        ("chunks", None, DAY, samples, samples),
         ("rollups_1m", Some(Level::Minute), DAY, minutes, minutes),
         ("rollups_15m", Some(Level::Quarter), 28 * DAY, samples, rollups),
         ("rollups_1h", Some(Level::Hour), 28 * DAY, samples, rollups),
@@ -95,7 +96,7 @@ impl Series {
     fn definition(&self, start: i64) -> String {
         let (name, end) = (self.name(start), start + self.width);
         let bounds = match self.level.map(Level::seconds) {
-            None => format!("samples FOR VALUES FROM ({start}) TO ({end})"),
+            None => format!("chunks FOR VALUES FROM ({start}) TO ({end})"),
             Some(level) => {
                 format!("rollups FOR VALUES FROM ({level}, {start}) TO ({level}, {end})")
             }
@@ -142,24 +143,48 @@ async fn drop_partitions(store: &Store) -> Result<()> {
     if !has_no_backup(&mut db).await? {
         return Ok(());
     }
+    let mut old = Vec::new();
+    for series in series(store.retention, now) {
+        let starts = existing.iter().filter_map(|name| series.start_of(name));
+        old.extend(
+            starts
+                .filter(|start| start + series.width <= series.kept_from)
+                .map(|start| (series, start)),
+        );
+    }
+    if old.is_empty() {
+        return Ok(());
+    }
+    // First, so that a late sample either has its mark by now or will see the new floor.
+    sqlx::query("SELECT FROM log_floor FOR UPDATE").execute(&mut *db).await?;
     let oldest_mark: Option<i64> =
         sqlx::query_scalar("SELECT min(bucket) FROM dirty").fetch_one(&mut *db).await?;
-    let needed_from = oldest_mark.map_or(i64::MAX, |bucket| bucket - HOUR);
-    for series in series(store.retention, now) {
-        for start in existing.iter().filter_map(|name| series.start_of(name)) {
-            let end = start + series.width;
-            if end <= series.kept_from.min(needed_from) {
-                if series.level.is_none() {
-                    raise_log_floor(&mut db, &series.name(start), end).await?;
-                    super::history::seal(&mut db, start, end).await?;
-                }
-                let statement = format!("DROP TABLE {}", series.name(start));
-                sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *db).await?;
-                info!("dropping {}, which is past retention", series.name(start));
-            }
-        }
+    old.retain(|(series, start)| {
+        oldest_mark.is_none_or(|bucket| start + series.width <= bucket - HOUR)
+    });
+    let days = || old.iter().filter(|(series, _)| series.level.is_none());
+    if let Some(end) = days().map(|(_, start)| start + DAY).max() {
+        empty_log(&mut db, end).await?;
+    }
+    for (series, start) in days() {
+        raise_log_floor(&mut db, &series.name(*start), start + DAY).await?;
+        super::history::seal(&mut db, *start, start + DAY).await?;
+    }
+    for name in old.iter().map(|(series, start)| series.name(*start)) {
+        sqlx::raw_sql(AssertSqlSafe(format!("DROP TABLE {name}"))).execute(&mut *db).await?;
+        info!("dropping {name}, which is past retention");
     }
     Ok(db.commit().await?)
+}
+
+/// Of what was never compacted.
+async fn empty_log(db: &mut PgConnection, until: i64) -> Result<()> {
+    let query = sqlx::query(
+        "WITH gone AS (DELETE FROM samples WHERE time <= $1 RETURNING block, time)
+         UPDATE log_floor SET dropped_before = greatest(
+             dropped_before, (SELECT (max(time) + $2 - 1) / $2 * $2 FROM gone WHERE block >= 0))",
+    );
+    Ok(query.bind(until).bind(DAY).execute(db).await.map(drop)?)
 }
 
 /// Only for a partition with agents' samples, so that a clock that jumps far ahead and back does not
@@ -171,6 +196,20 @@ async fn raise_log_floor(db: &mut PgConnection, partition: &str, end: i64) -> Re
     );
     sqlx::raw_sql(AssertSqlSafe(statement)).execute(db).await?;
     Ok(())
+}
+
+/// Keeps the window's neighbours until the transaction ends. Another replica may just have dropped them,
+/// and the sender's next try is then told so.
+pub(super) async fn hold_floor(store: &Store, db: &mut PgConnection, window: Window) -> Result<()> {
+    let floor =
+        sqlx::query_scalar("SELECT dropped_before FROM log_floor FOR SHARE").fetch_one(db).await?;
+    store.log_dropped_before.store(floor, Ordering::Relaxed);
+    match window.from < floor {
+        true => Err(Error::Busy(
+            "samples: some have just passed their retention; send them again".into(),
+        )),
+        false => Ok(()),
+    }
 }
 
 /// A backup holds the tables, so a CREATE or a DROP would only keep ingest waiting behind it.
@@ -186,7 +225,7 @@ async fn begin(store: &Store) -> Result<(Transaction<'static, Postgres>, Vec<Str
     sqlx::query("SET LOCAL lock_timeout = '2s'").execute(&mut *db).await?;
     let existing = sqlx::query_scalar(
         "SELECT relname::text FROM pg_inherits JOIN pg_class ON oid = inhrelid
-         WHERE inhparent IN ('samples'::regclass, 'rollups'::regclass)",
+         WHERE inhparent IN ('chunks'::regclass, 'rollups'::regclass)",
     )
     .fetch_all(&mut *db)
     .await?;

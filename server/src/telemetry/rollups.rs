@@ -11,7 +11,6 @@ use tokio::task::spawn_blocking;
 use super::cover::{self, Span};
 use super::{Level, PackedRollup, Rollup, Store, Wanted, Window};
 use crate::accounts::OrganisationId;
-use crate::database::BEGIN_SNAPSHOT;
 use crate::error::{Error, Result};
 
 /// Handing rows to another thread one by one costs nearly as much as decoding the small ones.
@@ -167,7 +166,7 @@ impl<'a> Scan<'a> {
         organisation: OrganisationId,
         plan: &'a Plan,
     ) -> Result<Self> {
-        let mut snapshot = store.pool.begin_with(BEGIN_SNAPSHOT).await?;
+        let mut snapshot = store.snapshot().await?;
         let unbuilt: Vec<(Level, i64)> = sqlx::query_as(
             "SELECT DISTINCT level, bucket FROM dirty WHERE organisation_id = $1 AND minutes = 0",
         )

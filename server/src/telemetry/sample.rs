@@ -11,6 +11,16 @@ const VERSION: u8 = 1;
 /// it exactly.
 pub const WHOLE: u32 = 126_000;
 
+/// Tells a reading from its sample's others: its device, its place there, and its tag.
+pub(super) type ReadingName = (i64, usize, u16);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub time: i64,
+    pub interval_seconds: u32,
+    pub sample: StoredSample,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredSample {
     pub host: Vec<Reading>,
@@ -80,6 +90,29 @@ impl StoredSample {
             Some((&VERSION, body)) => Ok(postcard::from_bytes(body)?),
             _ => bail!("a sample is not in format {VERSION}; a newer gpuherd may have written it"),
         }
+    }
+
+    /// The order is a part of the chunks' format.
+    pub(super) fn steps_mut(&mut self) -> impl Iterator<Item = (ReadingName, &mut u32)> {
+        fn named(
+            device: i64,
+            place: usize,
+            readings: &mut [Reading],
+        ) -> impl Iterator<Item = (ReadingName, &mut u32)> {
+            readings.iter_mut().map(move |Reading { tag, steps }| ((device, place, *tag), steps))
+        }
+        let of_devices =
+            self.devices.iter_mut().flat_map(|StoredDevice { device, readings, parts }| {
+                let device = *device;
+                let of_parts = parts.iter_mut().enumerate().flat_map(
+                    move |(at, Part { slice, holder, .. })| {
+                        named(device, 2 * at + 1, slice.as_deref_mut().unwrap_or_default())
+                            .chain(named(device, 2 * at + 2, holder))
+                    },
+                );
+                named(device, 0, readings).chain(of_parts)
+            });
+        named(0, 0, &mut self.host).chain(of_devices)
     }
 
     /// Everything that describes one part: its host, its card, its engines and its holder.

@@ -27,6 +27,7 @@ admin    200 - POST   /api/v1/history/coverage {"from":"2026-01-01T00:00:00Z","t
 enroller 201 + POST   /api/v1/enrolments {"host_id":"<new>","host_name":"h"}
 admin    200 - GET    /api/v1/enrolments
 reader   200 - GET    /api/v1/fleet ?by=device&metrics=all
+reader   200 - GET    /api/v1/fleet/hours
 reader   200 - GET    /api/v1/fleet/funnel
 reader   200 - GET    /api/v1/fleet/series ?metrics=total_cost&by=workload
 reader   200 - GET    /api/v1/fleet/facets

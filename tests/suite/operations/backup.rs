@@ -70,7 +70,9 @@ fn a_backup_taken_under_load_restores_to_the_same_figures() {
     copy.start_again();
 
     let count =
-        "SELECT count(*)::text FROM samples JOIN hosts ON hosts.id = host_id WHERE key = 'live'";
+        "SELECT sum(count)::text FROM hosts JOIN (
+             SELECT host_id, 1 AS count FROM samples UNION ALL SELECT host_id, sample_count FROM chunks) AS own
+         ON hosts.id = host_id WHERE key = 'live'";
     let count: i64 = copy.select(count)[0].parse().unwrap();
     assert!((before..=after).contains(&count), "{count} is not between {before} and {after}");
     funnel_with(
@@ -110,7 +112,7 @@ fn a_long_backup_keeps_no_server_from_starting_and_a_restore_drops_nobody_elses_
     // More than a pipe holds, so that the backup stands still until it is read.
     server.select("INSERT INTO attempts SELECT sha256(n::text::bytea), 1, 'infinity' FROM generate_series(1, 50000) AS n");
     let newest =
-        server.select("SELECT max(relid::text) FROM pg_partition_tree('samples')").remove(0);
+        server.select("SELECT max(relid::text) FROM pg_partition_tree('chunks')").remove(0);
     server.select(&format!("DROP TABLE {newest}"));
     let command = |url: &str, arguments: &[&str]| {
         let mut command = Program::Server.command();

@@ -4,13 +4,16 @@
 mod naive;
 mod random;
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use gpuherd::accounts::OrganisationId;
 use gpuherd::clock::from_unix;
 use gpuherd::cost::prices::{self, NewPrice};
 use gpuherd::fleet::{self, Derived, Figures, Filter, Fleet, Grouping, Measure, Page, Question};
 use gpuherd::ingest;
-use gpuherd::telemetry::{DAY, HOUR, Store, rebuild};
+use gpuherd::telemetry::{DAY, Entry, HOUR, Store, Window, compaction, rebuild, samples};
 use gpuherd_protocol::{Batch, Metric};
 
 use self::naive::{Part, Sums};
@@ -33,6 +36,81 @@ fn rollups_equal_a_naive_sum_of_the_samples() {
     });
 }
 
+#[test]
+fn two_replicas_that_compact_while_samples_come_late_and_twice_keep_each_once() {
+    block_on(async {
+        let lab = Lab::open(EDGE + 7 * HOUR).await;
+        let other =
+            Store::open(lab.store.pool.clone(), lab.store.clock.clone(), lab.store.retention)
+                .await
+                .unwrap();
+        for seed in 0..3 {
+            let (rng, organisation) = (&mut Rng::with_seed(seed), lab.new_organisation().await);
+            let price = NewPrice { per_gpu_hour: Some(2.0), ..NewPrice::default() };
+            prices::create(&lab.store.pool, organisation, price, from_unix(0)).await.unwrap();
+            let (batches, sending) =
+                (random::deliveries(rng, EDGE - HOUR, EDGE + HOUR / 2), Cell::new(2));
+            let send = async |store| {
+                let mut accepted = 0;
+                for batch in &batches {
+                    accepted += ingest::accept(store, organisation, batch.clone())
+                        .await
+                        .unwrap()
+                        .accepted_samples;
+                }
+                sending.set(sending.get() - 1);
+                accepted
+            };
+            let tidy = async |store| {
+                rebuild::catch_up(store).await.unwrap();
+                compaction::catch_up(store).await.unwrap();
+            };
+            let keep_tidying = async |store| {
+                while sending.get() > 0 {
+                    tidy(store).await;
+                }
+            };
+            let (first, second, (), ()) = tokio::join!(
+                send(&lab.store),
+                send(&other),
+                keep_tidying(&lab.store),
+                keep_tidying(&other)
+            );
+            let stored = stored(&other, organisation).await;
+            tidy(&other).await;
+
+            let each = batches
+                .iter()
+                .flat_map(|batch| batch.samples.iter().map(|own| (&batch.host.id, own.time)));
+            assert_eq!(
+                [first + second, stored.len()],
+                [BTreeSet::from_iter(each).len(); 2],
+                "seed {seed}"
+            );
+            let logged =
+                sqlx::query_scalar::<_, i64>("SELECT count(*) FROM samples").fetch_one(&other.pool);
+            assert_eq!(
+                (logged.await.unwrap(), self::stored(&other, organisation).await),
+                (0, stored)
+            );
+            for _ in 0..4 {
+                compare(&lab.store, organisation, &batches, rng).await;
+            }
+        }
+        lab.close().await;
+    });
+}
+
+async fn stored(store: &Store, organisation: OrganisationId) -> Vec<(Entry, u32)> {
+    let mut all = Vec::new();
+    for (host, hour) in
+        samples::host_hours(store, organisation, 0, Window { from: 0, to: i64::MAX }).await.unwrap()
+    {
+        all.extend(samples::of_host(store, organisation, host, hour).await.unwrap());
+    }
+    all
+}
+
 async fn scenario(lab: &Lab, organisation: OrganisationId, seed: u64) {
     println!("seed {seed}");
     let (store, rng) = (&lab.store, &mut Rng::with_seed(seed));
@@ -52,6 +130,7 @@ async fn scenario(lab: &Lab, organisation: OrganisationId, seed: u64) {
         ingest::accept(store, organisation, batch.clone()).await.unwrap();
         if rng.u8(..8) == 0 {
             rebuild::catch_up(store).await.unwrap();
+            compaction::catch_up(store).await.unwrap();
             compare(store, organisation, &batches[..=at], rng).await;
         }
     }

@@ -55,7 +55,7 @@ pub async fn export(
         "day" => Window { from: app.store.clock.unix() - DAY, to: i64::MAX },
         _ => Window { from: 0, to: 0 },
     };
-    Ok(crate::export::download(app, &viewer, samples).await?)
+    Ok(crate::export::organisation::download(app, &viewer, samples).await?)
 }
 
 pub async fn delete(

@@ -1,66 +1,43 @@
 //! An organisation's data as JSON lines, for other programs to read. Each line is an object with a `type`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use axum::body::Body;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
-use futures_util::{TryStreamExt, stream};
+use axum::response::Response;
+use futures_util::TryStreamExt;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sqlx::{AssertSqlSafe, PgConnection};
-use tokio::sync::mpsc::{Sender, channel};
 use tokio::time::timeout;
-use tracing::{Instrument, warn};
+use tracing::Instrument;
 
+use super::outlet::{Outlet, ask_patiently};
 use crate::accounts::{Access, OrganisationId, organisations};
 use crate::app::App;
 use crate::clock::rfc3339;
 use crate::database::tables;
 use crate::error::{Error, Result};
-use crate::fleet::{Fleet, Grouping, Measure, Page, Question};
-use crate::gate::{Gate, Shares};
+use crate::fleet::{Grouping, Measure, Page, Question};
 use crate::ownership::TEAM;
-use crate::telemetry::{DAY, Reading, Store, StoredSample, WHOLE, Window};
+use crate::telemetry::{DAY, Reading, Store, StoredSample, WHOLE, Window, samples};
 
-const CHUNK_BYTES: usize = 64 << 10;
-/// A reader may keep it waiting this long, and a second more for each [`SLOWEST_BYTES_A_SECOND`] that it takes.
-const PATIENCE: Duration = Duration::from_secs(30);
-const SLOWEST_BYTES_A_SECOND: f64 = 1e6;
 /// A query that stays open keeps Postgres from tidying up, for every organisation.
 const LONGEST_TABLE: Duration = Duration::from_secs(600);
-const SAMPLES_AT_ONCE: i64 = 1_000;
 
-static EXPORTS: Gate = Gate::new(3, "exports");
-static SHARES: Shares = Shares::new();
-
-struct Lines {
-    chunk: Vec<u8>,
-    patience: Duration,
-    reader: Sender<Result<Vec<u8>>>,
-}
+struct Lines(Outlet);
 
 /// `samples` says which of them are wanted. They are nearly all of the bytes.
 pub async fn download(app: App, access: &Access, samples: Window) -> Result<Response> {
     let organisation = access.organisation;
-    let share = SHARES.enter(organisation.number(), 1).await.ok_or_else(|| EXPORTS.busy())?;
-    let turn = (share, EXPORTS.enter().await?);
+    let (outlet, response) =
+        Outlet::open(organisation, "application/jsonl", "gpuherd-export.jsonl").await?;
     app.audit(access, "organisation.export", &json!({})).await;
-    let (reader, mut chunks) = channel(2);
     let work = async move {
-        let (_turn, mut lines) = (turn, Lines { chunk: Vec::new(), patience: PATIENCE, reader });
-        if let Err(error) = write(&app.store, organisation, samples, &mut lines).await {
-            warn!("an export was cut off: {}", error.with_causes());
-            _ = lines.reader.send_timeout(Err(error), PATIENCE).await;
-        }
+        let mut lines = Lines(outlet);
+        let outcome = write(&app.store, organisation, samples, &mut lines).await;
+        lines.0.close(outcome).await;
     };
     tokio::spawn(work.in_current_span());
-    let headers = [
-        (CONTENT_TYPE, "application/jsonl"),
-        (CONTENT_DISPOSITION, "attachment; filename=\"gpuherd-export.jsonl\""),
-    ];
-    Ok((headers, Body::from_stream(stream::poll_fn(move |task| chunks.poll_recv(task))))
-        .into_response())
+    Ok(response)
 }
 
 impl Lines {
@@ -71,19 +48,10 @@ impl Lines {
             #[serde(flatten)]
             fields: T,
         }
-        serde_json::to_writer(&mut self.chunk, &Line { r#type: kind, fields })
+        serde_json::to_writer(&mut self.0.chunk, &Line { r#type: kind, fields })
             .map_err(anyhow::Error::from)?;
-        self.chunk.push(b'\n');
-        if self.chunk.len() < CHUNK_BYTES { Ok(()) } else { self.flush().await }
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        self.patience += Duration::from_secs_f64(self.chunk.len() as f64 / SLOWEST_BYTES_A_SECOND);
-        let started = Instant::now();
-        let sent =
-            self.reader.send_timeout(Ok(std::mem::take(&mut self.chunk)), self.patience).await;
-        self.patience = self.patience.saturating_sub(started.elapsed());
-        sent.map_err(|_| Error::TooSlow("its reader left, or takes under 1 MB a second".into()))
+        self.0.chunk.push(b'\n');
+        self.0.send().await
     }
 }
 
@@ -98,16 +66,15 @@ async fn write(
     write_samples(store, organisation, samples, lines).await?;
     write_days(store, organisation, lines).await?;
     let mut db = store.pool.acquire().await?;
-    for table in
-        tables::of_tenants().filter(|table| !["samples", "rollups", "dirty"].contains(table))
+    for table in tables::of_tenants()
+        .filter(|table| !["samples", "chunks", "rollups", "dirty"].contains(table))
     {
         let late = |_| Error::TooSlow(format!("{table} took over ten minutes"));
         timeout(LONGEST_TABLE, write_table(&mut db, organisation, table, lines))
             .await
             .map_err(late)??;
     }
-    lines.add("end", json!({"time": store.clock.now()})).await?;
-    lines.flush().await
+    lines.add("end", json!({"time": store.clock.now()})).await
 }
 
 async fn write_table(
@@ -141,31 +108,17 @@ async fn write_samples(
     window: Window,
     lines: &mut Lines,
 ) -> Result<()> {
-    let mut after = (-1, 0, 0);
-    loop {
-        let query = sqlx::query_as(
-            "SELECT block, time, host_id, interval_seconds, payload FROM samples
-             WHERE organisation_id = $1 AND (block, time, host_id) > ($2, $3, $4) AND time > $6 AND time <= $7
-             ORDER BY block, time, host_id LIMIT $5",
-        );
-        let query = query
-            .bind(organisation)
-            .bind(after.0)
-            .bind(after.1)
-            .bind(after.2)
-            .bind(SAMPLES_AT_ONCE)
-            .bind(window.from)
-            .bind(window.to);
-        let rows: Vec<(i32, i64, i64, i32, Vec<u8>)> = query.fetch_all(&store.pool).await?;
-        let Some(&(block, time, host, ..)) = rows.last() else { return Ok(()) };
-        after = (block, time, host);
-        for (_, time, host, seconds, payload) in rows {
-            let mut sample = readable(&StoredSample::unpack(&payload)?);
-            (sample["host_id"], sample["time"], sample["interval_seconds"]) =
-                (host.into(), rfc3339(time).into(), seconds.into());
-            lines.add("samples", sample).await?;
+    for block in samples::blocks(store, organisation).await? {
+        for (host, hour) in samples::host_hours(store, organisation, block, window).await? {
+            for (entry, _) in samples::of_host(store, organisation, host, hour).await? {
+                let mut sample = readable(&entry.sample);
+                (sample["host_id"], sample["time"], sample["interval_seconds"]) =
+                    (host.id.into(), rfc3339(entry.time).into(), entry.interval_seconds.into());
+                lines.add("samples", sample).await?;
+            }
         }
     }
+    Ok(())
 }
 
 fn readable(sample: &StoredSample) -> Value {
@@ -198,17 +151,6 @@ fn readable(sample: &StoredSample) -> Value {
     json!({"metrics": metrics(&sample.host), "devices": Vec::from_iter(devices)})
 }
 
-/// A busy moment must not waste all that has been sent.
-async fn open_patiently(store: &Store, organisation: OrganisationId) -> Result<Fleet<'_>> {
-    for _ in 0..20 {
-        match Fleet::open(store, organisation.admins()).await {
-            Err(Error::Busy(_)) => tokio::time::sleep(Duration::from_secs(5)).await,
-            outcome => return outcome,
-        }
-    }
-    Fleet::open(store, organisation.admins()).await
-}
-
 /// Rollups outlive the samples, and are given as each day's figures.
 async fn write_days(store: &Store, organisation: OrganisationId, lines: &mut Lines) -> Result<()> {
     let query = sqlx::query_scalar(
@@ -221,9 +163,13 @@ async fn write_days(store: &Store, organisation: OrganisationId, lines: &mut Lin
         {
             let question =
                 Question { grouping, measures: Measure::all().collect(), ..Question::default() };
-            let fleet = open_patiently(store, organisation).await?;
-            let answer = fleet.answer(Window { from, to: from + DAY }, question).await?;
-            drop(fleet);
+            let answer = ask_patiently(
+                store,
+                organisation.admins(),
+                Window { from, to: from + DAY },
+                question,
+            )
+            .await?;
             for row in answer.table(&Page::first(usize::MAX))?.rows {
                 let mut line = json!(row);
                 line["from"] = rfc3339(from).into();
