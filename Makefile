@@ -1,4 +1,4 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench lint screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -60,6 +60,10 @@ bench:
 	@scripts/install-tools postgresql kubernetes
 	cargo build --locked --release --workspace
 	$(TARGET)/release/bench $(ARGS)
+
+bench-peers:
+	@scripts/install-tools prometheus victoria-metrics
+	$(MAKE) bench ARGS="--only peers $(ARGS)"
 
 screenshots:
 	@scripts/install-tools postgresql chromium

@@ -64,7 +64,7 @@ fn soak(server: &Server, authority: &str, report: &mut Report) -> Result<()> {
         ensure!(running.is_alive() && round < 3_600, "the agent stopped delivering");
         round += 1;
         agent.crowd(round);
-        stored = server.select("SELECT count(*)::text FROM samples")[0].parse()?;
+        stored = server.stored_samples() as i64;
         if stored >= WARM_SAMPLES {
             sizes.push(pss_megabytes(&running)?);
         }

@@ -1,4 +1,4 @@
-//! A simulated fleet of any size, with jobs that come and go. A batch is a function of its host and
+//! A simulated fleet of any size, with jobs that come and go, and shared GPUs on a tenth of its hosts. A batch is a function of its host and
 //! its times alone.
 
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use fastrand::Rng;
 use gpuherd::clock::from_unix;
 use gpuherd::demo::hardware::{self, A100, H100, Load};
 use gpuherd::telemetry::HOUR;
-use gpuherd_protocol::{Batch, Holder, Host, Sample, Tags, Workload};
+use gpuherd_protocol::{Batch, Holder, Host, Metric, Sample, Tags, Workload};
 
 pub const GPUS_PER_HOST: u64 = 8;
 pub const INTERVAL_SECONDS: i64 = 10;
@@ -31,6 +31,11 @@ fn rng(keys: [u64; 3]) -> Rng {
     Rng::with_seed(keys.into_iter().fold(0, stir))
 }
 
+/// A host misses one period of five minutes in a hundred.
+pub fn is_silent(host: u64, time: i64) -> bool {
+    rng([host, ((time - 1) / 300).cast_unsigned(), 3]).u8(..100) == 0
+}
+
 /// Each span is a sample's end and its length.
 pub fn batch(host: u64, spans: impl IntoIterator<Item = (i64, u32)>) -> Batch {
     let model = if host.is_multiple_of(3) { &A100 } else { &H100 };
@@ -44,12 +49,24 @@ pub fn batch(host: u64, spans: impl IntoIterator<Item = (i64, u32)>) -> Batch {
         let metrics = hardware::host_readings(0.3, &mut noise);
         let readings = devices.iter().map(|device| {
             let (number, load) = job(host, device.index.into(), time).unzip();
-            let holder = number.map(|number| Holder {
+            let shares: &[_] = if host % 10 == 4 { &[Some(0.75), Some(0.25)] } else { &[None] };
+            let holder = |(number, &share): (u64, &Option<f64>)| Holder {
                 workload: workloads.entry(number).or_insert_with(|| workload(number)).id.clone(),
+                share,
                 ..Holder::default()
-            });
-            let (holders, load) = (Vec::from_iter(holder), load.unwrap_or_default());
-            model.sample(&device.uuid, holders, load, interval_seconds, &mut noise)
+            };
+            let numbers = std::iter::successors(number, |own| Some(own.wrapping_add(1)));
+            let (holders, load) =
+                (numbers.zip(shares).map(holder).collect(), load.unwrap_or_default());
+            let mut own = model.sample(&device.uuid, holders, load, interval_seconds, &mut noise);
+            // A GPU counts its energy apart from its power, so the one does not give the other away.
+            let joules = own
+                .metrics
+                .get(Metric::Energy)
+                .map(|joules| (joules * (0.98 + 0.04 * noise.f64())).round());
+            own.metrics.set(Metric::Energy, joules);
+            own.metrics.set(Metric::RetiredPages, 0.0);
+            own
         });
         samples.push(Sample {
             unread: Vec::new(),

@@ -114,7 +114,6 @@ impl Writer {
 
 /// With its indexes.
 pub async fn log_bytes(database_url: &str) -> Result<f64> {
-    let size =
-        "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_partition_tree('samples')";
+    let size = "SELECT pg_total_relation_size('samples')::float8";
     Ok(sqlx::query_scalar(size).fetch_one(&mut PgConnection::connect(database_url).await?).await?)
 }

@@ -21,6 +21,7 @@ pub struct Agents {
     clients: Vec<Client>,
     url: String,
     token: String,
+    pub has_gaps: bool,
 }
 
 impl Agents {
@@ -37,6 +38,7 @@ impl Agents {
             clients: (0..fleet.hosts).map(client).collect::<Result<_, _>>()?,
             url: format!("{}/api/v1/ingest", server.url),
             token: server.new_agent_token(),
+            has_gaps: false,
         })
     }
 
@@ -65,6 +67,7 @@ impl Agents {
 
     async fn push(&self, host: usize, window: Window) -> Result<Duration> {
         let ends = (window.from..=window.to).step_by(INTERVAL_SECONDS as usize).skip(1);
+        let ends = ends.filter(|&end| !self.has_gaps || !fleet::is_silent(host as u64, end));
         let batch = fleet::batch(host as u64, ends.map(|end| (end, INTERVAL_SECONDS as u32)));
         let body = zstd::bulk::compress(&serde_json::to_vec(&batch)?, 1)?;
         let request = self.clients[host].post(&self.url).bearer_auth(&self.token);

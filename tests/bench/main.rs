@@ -9,6 +9,7 @@ mod history;
 mod load;
 mod overload;
 mod packing;
+mod peers;
 mod planner;
 mod rules;
 mod sharing;
@@ -36,6 +37,9 @@ struct Flags {
     /// Afterwards, keep the server and the fleet running for up to this long, to look at the pages
     #[arg(long, default_value_t = 0)]
     stay_minutes: i64,
+    /// Beside the peers, a fleet of this size has a day of history, and one of --gpus an hour
+    #[arg(long, default_value_t = 400)]
+    day_gpus: u64,
     /// The folder of the openb trace's CSV files, to measure packing
     #[arg(long, value_name = "DIR")]
     openb: Option<PathBuf>,
@@ -54,6 +58,8 @@ enum Part {
     Telemetry,
     Costs,
     Connector,
+    /// Only when it is named: the same work on Prometheus and VictoriaMetrics
+    Peers,
 }
 
 #[derive(Default)]
@@ -127,6 +133,9 @@ fn main() -> Result<ExitCode> {
     }
     if runs(Part::Connector) {
         connector::measure(&mut report)?;
+    }
+    if flags.only == Some(Part::Peers) {
+        peers::measure(&flags, &mut report)?;
     }
     Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

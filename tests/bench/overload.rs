@@ -97,9 +97,6 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
         Some(60.0),
     );
     report.line("The server's peak memory", usage::peak_megabytes(&server)?, "MB", Some(1_000.0));
-    ensure!(
-        server.select("SELECT count(*)::text FROM samples") == [accepted.to_string()],
-        "the log differs from the answers"
-    );
+    ensure!(server.stored_samples() == accepted, "the log differs from the answers");
     Ok(())
 }

@@ -37,6 +37,10 @@ impl Usage {
         Ok(Self { at: Instant::now(), ticks })
     }
 
+    pub fn seconds_since(&self, before: &Self) -> f64 {
+        self.cores_since(before).iter().sum::<f64>() * (self.at - before.at).as_secs_f64()
+    }
+
     pub fn cores_since(&self, before: &Self) -> [f64; 2] {
         let ticks_of_one_core = (self.at - before.at).as_secs_f64() * TICKS_PER_SECOND;
         [0, 1].map(|at| (self.ticks[at] - before.ticks[at]) as f64 / ticks_of_one_core)
@@ -57,4 +61,11 @@ pub fn peak_megabytes_of(process: u32) -> Result<f64> {
 pub fn allow_many_connections() -> Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?)
+}
+
+/// User and system time.
+pub fn cpu_seconds_of(process: u32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let fields = stat.rsplit_once(") ").context("no name")?.1.split(' ');
+    Ok(fields.skip(11).take(2).flat_map(str::parse::<f64>).sum::<f64>() / TICKS_PER_SECOND)
 }
