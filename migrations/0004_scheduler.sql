@@ -85,16 +85,16 @@ CREATE UNIQUE INDEX booked_once
 CREATE INDEX ON bookings (organisation_id, host_key, until);
 
 -- Nor can its fractions come to more than all of it. A restore drops the tables, and leaves the function.
-CREATE OR REPLACE FUNCTION refuse_overbooking() RETURNS trigger LANGUAGE plpgsql AS $$
-DECLARE
-    is_overbooked boolean;
+CREATE OR REPLACE FUNCTION refuse_overbooking() RETURNS trigger LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
-    -- Planned each time, since a plan that is kept from when the table was empty reads all of it.
-    EXECUTE 'SELECT EXISTS (SELECT FROM added WHERE until = 9223372036854775807 AND 1000 < (
-        SELECT sum(thousandths) FROM bookings
-        WHERE (organisation_id, uuid, until) = (added.organisation_id, added.uuid, 9223372036854775807)))'
-    INTO is_overbooked;
-    IF is_overbooked THEN
+    -- Only `booked_once` gives that order. With stale statistics, any other plan reads every booking.
+    IF EXISTS (SELECT FROM added WHERE until = 9223372036854775807 AND 1000 < (
+        SELECT sum(thousandths) FROM (
+            SELECT thousandths FROM bookings
+            WHERE (organisation_id, uuid, until) = (added.organisation_id, added.uuid, 9223372036854775807)
+            ORDER BY CASE WHEN thousandths < 1000 THEN allocation_id ELSE 0 END) AS own))
+    THEN
         RAISE 'a GPU is overbooked' USING ERRCODE = 'check_violation';
     END IF;
     RETURN NULL;
