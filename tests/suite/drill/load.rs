@@ -39,7 +39,9 @@ impl Load {
 
         let ([api, _], gpus) = (replicas, SCHEDULED_HOSTS * GPUS_PER_HOST);
         let pools = || api.get("/api/v1/pools").json();
-        eventually(pools, |seen| seen["pools"][0]["usable_gpus"] == gpus);
+        eventually(pools, |seen| {
+            seen["pools"][0]["cluster"] == "east" && seen["pools"][0]["usable_gpus"] == gpus
+        });
         let quota = json!({"cluster": "east", "model": H100, "gpus": gpus});
         api.put("/api/v1/teams/owner", &json!({"quotas": [quota]})).json();
         api.put("/api/v1/teams/guest", &json!({})).json();
