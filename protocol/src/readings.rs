@@ -77,6 +77,27 @@ impl<'de> Deserialize<'de> for Readings {
     }
 }
 
+/// A key, read without a copy.
+struct Name(Option<Metric>);
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Self(None))
+    }
+}
+
+impl Visitor<'_> for Name {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a metric's name")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<Self, E> {
+        Ok(Self(Metric::from_name(name)))
+    }
+}
+
 struct ReadingsVisitor;
 
 impl<'de> Visitor<'de> for ReadingsVisitor {
@@ -88,8 +109,8 @@ impl<'de> Visitor<'de> for ReadingsVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Readings, A::Error> {
         let mut readings = Readings::default();
-        while let Some(name) = map.next_key::<String>()? {
-            match Metric::from_name(&name) {
+        while let Some(Name(metric)) = map.next_key()? {
+            match metric {
                 Some(metric) => readings.set(metric, map.next_value::<Option<f64>>()?),
                 // A newer agent's metric.
                 None => drop(map.next_value::<IgnoredAny>()?),

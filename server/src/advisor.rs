@@ -26,7 +26,8 @@ use crate::telemetry::{DAY, Store};
 /// Passes take about this share of one core, within the two bounds.
 const REST_FOR_WORK: u32 = 50;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(90);
+const LONGEST_STATEMENT: Duration = Duration::from_secs(25);
 const LONGEST_PASS: Duration = Duration::from_secs(120);
 /// Correcting closed months can take longer, and goes on from the month that it had reached.
 const LONGEST_REVIEW: Duration = Duration::from_secs(60);
@@ -96,7 +97,7 @@ impl Advisor<'_> {
     async fn work(self) {
         loop {
             // The rollups log a database that is away.
-            match within(LONGEST_PAUSE, self.claim()).await {
+            match within(LONGEST_STATEMENT, self.claim()).await {
                 Ok(Some(organisation)) => self.take_turn(organisation).await,
                 _ => tokio::time::sleep(Duration::from_secs(1)).await,
             }
@@ -147,7 +148,7 @@ impl Advisor<'_> {
         let pause = (started.elapsed() * REST_FOR_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let due = self.store.clock.unix() + pause.as_secs() as i64;
         let query = query.bind(organisation).bind(due).bind(problems);
-        _ = within(LONGEST_PAUSE, query.execute(&self.store.pool)).await;
+        _ = within(LONGEST_STATEMENT, query.execute(&self.store.pool)).await;
     }
 
     /// It does nothing if another is under way, here or on another replica.

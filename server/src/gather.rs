@@ -13,6 +13,9 @@ use crate::error::Result;
 
 /// Between groups, while callers keep coming. One that comes alone does not wait.
 const PAUSE: Duration = Duration::from_millis(50);
+/// While several wait, it is taken up to so many times, until they are enough.
+const MOST_PAUSES: usize = 4;
+const ENOUGH: usize = 50;
 const MOST_WAITING: usize = 2_048;
 
 type Lines<I, O> = BTreeMap<i32, Vec<(I, oneshot::Sender<O>)>>;
@@ -69,7 +72,12 @@ where
         if is_over {
             return;
         }
-        tokio::time::sleep(PAUSE).await;
+        for _ in 0..MOST_PAUSES {
+            tokio::time::sleep(PAUSE).await;
+            if lock(&lines).get(&key).is_none_or(|line| !(2..ENOUGH).contains(&line.len())) {
+                break;
+            }
+        }
         if close_if_empty() {
             return;
         }

@@ -19,6 +19,9 @@ const MOST_WAITING_BYTES: usize = 128 << 20;
 const SURE_BYTES: usize = 1 << 20;
 /// Two of the largest batches.
 const MOST_WAITING_BYTES_OF_ONE: usize = 64 << 20;
+/// A body that announces no more than the first may go over that by the second, so live samples pass backlogs.
+const SMALL_BYTES: u64 = 16 << 10;
+const RESERVE_BYTES: usize = 8 << 20;
 /// Anybody can send a sign-in form.
 const MOST_WAITING_BYTES_OF_STRANGERS: usize = 8 << 20;
 
@@ -43,9 +46,11 @@ fn waiting_bytes() -> MutexGuard<'static, BTreeMap<Sender, usize>> {
 }
 
 impl Received {
-    fn add(&mut self, chunk: &[u8]) -> Result<()> {
-        let most =
-            self.sender.map_or(MOST_WAITING_BYTES_OF_STRANGERS, |_| MOST_WAITING_BYTES_OF_ONE);
+    fn add(&mut self, chunk: &[u8], announced_bytes: u64) -> Result<()> {
+        let reserve = if (1..=SMALL_BYTES).contains(&announced_bytes) { RESERVE_BYTES } else { 0 };
+        let most = self
+            .sender
+            .map_or(MOST_WAITING_BYTES_OF_STRANGERS, |_| MOST_WAITING_BYTES_OF_ONE + reserve);
         let mut waiting = waiting_bytes();
         let all: usize = waiting.values().sum();
         let own = waiting.entry(self.sender).or_default();
@@ -116,7 +121,7 @@ impl Upload {
             if received.bytes.len() + chunk.len() > most_bytes {
                 return Err(too_large());
             }
-            received.add(&chunk)?;
+            received.add(&chunk, self.announced_bytes)?;
         }
         self.stream = None;
         Ok(received)

@@ -12,7 +12,7 @@ use gpuherd_tests::{Api, Reply, Server};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, GPUS_PER_HOST};
+use crate::fleet::Fleet;
 use crate::{Flags, Report, history, usage};
 
 const MOST_STATEMENT_MS: f64 = 3_000.0;
@@ -23,8 +23,7 @@ const JOBS: u32 = 100_000;
 const ZONE: chrono_tz::Tz = chrono_tz::Europe::Berlin;
 
 pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
-    let (server, fleet) =
-        (Server::start(&["serve"]), Fleet { hosts: flags.gpus.div_ceil(GPUS_PER_HOST) });
+    let (server, fleet) = (Server::start(&["serve"]), Fleet::of(flags.gpus));
     println!("A what-if over {JOBS} generated jobs");
     what_if(&server.api, report)?;
 
@@ -77,7 +76,7 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
     report.line("Server's peak resident memory", usage::peak_megabytes(&server)?, "MB", None);
     if flags.stay_minutes > 0 {
         println!("It stays at {}", server.url);
-        std::thread::sleep(Duration::from_secs(60 * flags.stay_minutes.cast_unsigned()));
+        std::thread::sleep(Duration::from_secs(60 * flags.stay_minutes));
     }
     Ok(())
 }

@@ -21,6 +21,10 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    pub fn of(gpus: u64) -> Self {
+        Self { hosts: gpus.div_ceil(GPUS_PER_HOST) }
+    }
+
     pub fn gpus(self) -> u64 {
         self.hosts * GPUS_PER_HOST
     }

@@ -16,12 +16,21 @@ use sqlx::{Connection, PgConnection};
 
 use crate::fleet::{self, Fleet};
 
-/// The window begins on a six-hour edge and ends on a quarter-hour.
-pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<()> {
+/// A larger fleet's older days have a sample for each hour, and only the coarsest rows, which are all that is read.
+const MOST_GPUS_IN_FULL: u64 = 20_000;
+/// The rules read hours for this long.
+const IN_FULL_SECONDS: i64 = 42 * HOUR;
+
+async fn open(database_url: &str, sample_days: u16) -> Result<Store> {
     let options =
         database_url.parse::<PgConnectOptions>()?.options([("synchronous_commit", "off")]);
-    let retention = Retention { sample_days: 64, ..Retention::default() };
-    let store = Store::open(database::open(options).await?, Clock::system(), retention).await?;
+    let retention = Retention { sample_days, ..Retention::default() };
+    Ok(Store::open(database::open(options).await?, Clock::system(), retention).await?)
+}
+
+/// The window begins on a six-hour edge and ends on a quarter-hour.
+pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<()> {
+    let (store, is_large) = (open(database_url, 64).await?, fleet.gpus() > MOST_GPUS_IN_FULL);
     let organisation =
         organisations::ensure_first(&store.pool, false, None, store.clock.now()).await?;
     let mut blocks: BTreeMap<i32, Vec<u64>> = BTreeMap::new();
@@ -31,8 +40,10 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
     }
     let (store, end) = (Arc::new(store), window.to);
     let six_hours = (window.from..end).step_by(6 * HOUR as usize);
+    let finest =
+        |from| if is_large && from < end - IN_FULL_SECONDS { Level::Hour } else { Level::Quarter };
     let periods =
-        six_hours.map(|from| (Level::Quarter, Window { from, to: end.min(from + 6 * HOUR) }));
+        six_hours.map(|from| (finest(from), Window { from, to: end.min(from + 6 * HOUR) }));
     // Queries read minutes only for the last hour, and where a day's window begins.
     let minutes = [end - DAY, end - DAY + HOUR, end - HOUR]
         .map(|from| (Level::Minute, Window { from, to: from + HOUR }));
@@ -48,7 +59,11 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
                     hosts,
                     level,
                     window,
-                    uneven: window.to > end - 2 * DAY,
+                    uneven: if is_large {
+                        level == Level::Quarter && window.to > end - DAY
+                    } else {
+                        window.to > end - 2 * DAY
+                    },
                 }
             };
             Vec::from_iter(blocks.iter().map(writer))
@@ -58,6 +73,32 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
     let reported = sqlx::query("UPDATE hosts SET reported = int8multirange(int8range($1, $2))");
     reported.bind(window.from).bind(window.to).execute(&store.pool).await?;
     sqlx::raw_sql("ANALYZE; CHECKPOINT").execute(&store.pool).await?;
+    store.pool.close().await;
+    Ok(())
+}
+
+/// Copies the rollups and the workloads of a period into as many periods before it.
+pub async fn repeat(database_url: &str, from: i64, seconds: i64, times: i64) -> Result<()> {
+    const ROLLUPS: &str = "
+        INSERT INTO rollups SELECT organisation_id, level, bucket - $3, block, merged, core, metric_ids, metric_offsets, metrics
+        FROM rollups WHERE level > 60 AND bucket >= $1 AND bucket < $2";
+    const WORKLOADS: &str = "
+        INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id, first_time, last_time, blocks)
+        SELECT organisation_id, digest, cluster, key || $3, kind, name, tag_set_id, first_time - $3, last_time - $3, blocks
+        FROM workloads WHERE first_time >= $1 AND first_time < $2";
+    let store = open(database_url, ((times + 2) * seconds / DAY).try_into()?).await?;
+    for (time, copy) in (1..=times).flat_map(|time| [(time, ROLLUPS), (time, WORKLOADS)]) {
+        sqlx::query(copy)
+            .bind(from)
+            .bind(from + seconds)
+            .bind(time * seconds)
+            .execute(&store.pool)
+            .await?;
+    }
+    gpuherd::telemetry::retention::apply(
+        &open(database_url, Retention::default().sample_days).await?,
+    )
+    .await?;
     store.pool.close().await;
     Ok(())
 }
@@ -100,6 +141,9 @@ impl Writer {
                 let rollup = builder.finish();
                 if let Some(parent) = level.parent() {
                     coarser.entry(parent.floor(bucket)).or_default().add_rollup(&rollup);
+                }
+                if (level, self.level) == (Level::Hour, Level::Hour) {
+                    continue;
                 }
                 let (organisation_id, block) = (self.organisation, self.block);
                 let at = Address { organisation_id, block, level, bucket };

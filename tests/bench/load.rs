@@ -1,6 +1,7 @@
 //! Pushes as the fleet's agents would: zstd-compressed JSON, over one HTTPS connection for each host.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use chrono::Utc;
@@ -16,6 +17,9 @@ use crate::fleet::{self, Fleet, INTERVAL_SECONDS};
 
 /// Twice what the server decodes at once, so that it always has more waiting.
 const BACKLOG_SENDERS: usize = 16;
+
+/// As the server says with a 503.
+pub const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Agents {
     clients: Vec<Client>,
@@ -43,38 +47,83 @@ impl Agents {
     }
 
     /// One batch from each host, as quickly as the server takes them.
-    pub async fn send_backlog(&self, window: Window) -> Result<()> {
-        let pushes = stream::iter(0..self.clients.len()).map(|host| self.push(host, window));
-        pushes.buffer_unordered(BACKLOG_SENDERS).try_collect::<Vec<_>>().await.map(drop)
+    pub async fn send_backlog(&self, window: Window, interval_seconds: i64) -> Result<()> {
+        let pushes = stream::iter(0..self.clients.len() as u64)
+            .map(|host| self.push(host, window, interval_seconds));
+        pushes.buffer_unordered(BACKLOG_SENDERS).try_collect().await
     }
 
-    /// Each sample when it is due, with the hosts spread over the interval. Returns how long each
-    /// push took.
-    pub async fn send_live(&self, window: Window) -> Result<Vec<Duration>> {
-        let of_host = async |host: usize| -> Result<Vec<Duration>> {
-            let offset_ms = INTERVAL_SECONDS * 1_000 * host as i64 / self.clients.len() as i64;
+    pub async fn send_live(&self, window: Window) -> Result<()> {
+        self.send_until(window.from, |time| time > window.to).await.map(drop)
+    }
+
+    /// All hosts stop at the same sample, whose time it returns with the pushes' lengths.
+    pub async fn send_while(
+        &self,
+        from: i64,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<(i64, Vec<Duration>)> {
+        let newest = AtomicI64::new(from);
+        let is_past = |time| {
+            if is_wanted() {
+                newest.fetch_max(time, Ordering::Relaxed);
+            }
+            time > newest.load(Ordering::Relaxed)
+        };
+        let times = self.send_until(from, is_past).await?;
+        Ok((newest.into_inner(), times))
+    }
+
+    /// Each sample when it is due, with the hosts spread over the interval. Returns how long after that each
+    /// was answered.
+    async fn send_until(&self, from: i64, is_past: impl Fn(i64) -> bool) -> Result<Vec<Duration>> {
+        let (hosts, began_ms) = (self.clients.len() as i64, Utc::now().timestamp_millis());
+        let of_host = async |host: i64| -> Result<Vec<Duration>> {
             let mut times = Vec::new();
-            for from in (window.from..window.to).step_by(INTERVAL_SECONDS as usize) {
+            for from in (from..).step_by(INTERVAL_SECONDS as usize) {
                 let to = from + INTERVAL_SECONDS;
-                let early_ms = to * 1_000 + offset_ms - Utc::now().timestamp_millis();
-                tokio::time::sleep(Duration::from_millis(early_ms.max(0).cast_unsigned())).await;
-                times.push(self.push(host, Window { from, to }).await?);
+                let due_ms = began_ms.max(to * 1_000 + INTERVAL_SECONDS * 1_000 * host / hosts);
+                let since = |ms: i64| Duration::from_millis(ms.max(0).cast_unsigned());
+                if is_past(to) {
+                    break;
+                }
+                tokio::time::sleep(since(due_ms - Utc::now().timestamp_millis())).await;
+                self.push(host.cast_unsigned(), Window { from, to }, INTERVAL_SECONDS).await?;
+                times.push(since(Utc::now().timestamp_millis() - due_ms));
             }
             Ok(times)
         };
-        Ok(try_join_all((0..self.clients.len()).map(of_host)).await?.concat())
+        Ok(try_join_all((0..hosts).map(of_host)).await?.concat())
     }
 
-    async fn push(&self, host: usize, window: Window) -> Result<Duration> {
-        let ends = (window.from..=window.to).step_by(INTERVAL_SECONDS as usize).skip(1);
-        let ends = ends.filter(|&end| !self.has_gaps || !fleet::is_silent(host as u64, end));
-        let batch = fleet::batch(host as u64, ends.map(|end| (end, INTERVAL_SECONDS as u32)));
-        let body = zstd::bulk::compress(&serde_json::to_vec(&batch)?, 1)?;
-        let request = self.clients[host].post(&self.url).bearer_auth(&self.token);
-        let started = Instant::now();
+    pub fn body(&self, host: u64, window: Window, interval_seconds: i64) -> Result<Vec<u8>> {
+        let ends = (window.from..=window.to).step_by(interval_seconds as usize).skip(1);
+        let ends = ends.filter(|&end| !self.has_gaps || !fleet::is_silent(host, end));
+        let batch = fleet::batch(host, ends.map(|end| (end, interval_seconds as u32)));
+        Ok(zstd::bulk::compress(&serde_json::to_vec(&batch)?, 1)?)
+    }
+
+    async fn push(&self, host: u64, window: Window, interval_seconds: i64) -> Result<()> {
+        let body = self.body(host, window, interval_seconds)?;
+        while self.try_push(host, body.clone()).await?.is_none() {
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+        Ok(())
+    }
+
+    /// `None` if the server is too busy.
+    pub async fn try_push(&self, host: u64, body: Vec<u8>) -> Result<Option<()>> {
+        let request = self.clients[host as usize].post(&self.url).bearer_auth(&self.token);
         let response = request.header("content-encoding", "zstd").body(body).send().await?;
+        if response.status() == 503 {
+            response.bytes().await?;
+            return Ok(None);
+        }
         let receipt: Receipt = response.error_for_status()?.json().await?;
-        ensure!(receipt.accepted_samples == batch.samples.len(), "not all kept: {receipt:?}");
-        Ok(started.elapsed())
+        ensure!(
+            receipt.dropped_samples + receipt.duplicate_samples == 0,
+            "not all kept: {receipt:?}"
+        );
+        Ok(Some(()))
     }
 }

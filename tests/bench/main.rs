@@ -5,14 +5,18 @@ mod allocations;
 mod connector;
 mod costs;
 mod fleet;
+mod growth;
 mod history;
 mod load;
+mod outage;
 mod overload;
 mod packing;
 mod peers;
 mod planner;
 mod rules;
+mod scale;
 mod sharing;
+mod site;
 mod telemetry;
 mod usage;
 
@@ -36,7 +40,10 @@ struct Flags {
     seconds: i64,
     /// Afterwards, keep the server and the fleet running for up to this long, to look at the pages
     #[arg(long, default_value_t = 0)]
-    stay_minutes: i64,
+    stay_minutes: u64,
+    /// How long the largest fleet pushes for
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
     /// Beside the peers, a fleet of this size has a day of history, and one of --gpus an hour
     #[arg(long, default_value_t = 400)]
     day_gpus: u64,
@@ -58,8 +65,14 @@ enum Part {
     Telemetry,
     Costs,
     Connector,
+    Outage,
+    Growth,
+    /// Only when it is named: 100,000 GPUs
+    Scale,
     /// Only when it is named: the same work on Prometheus and VictoriaMetrics
     Peers,
+    /// Only when it is named: the whole database after a month of one host's samples
+    Disk,
 }
 
 #[derive(Default)]
@@ -88,13 +101,15 @@ impl Report {
         println!("  {what:<44}{value:>12.2} {unit:<12}{verdict}");
     }
 
-    fn latency(&mut self, what: &str, mut times: Vec<Duration>, most_p95: Option<f64>) {
+    /// Returns the median, in milliseconds.
+    fn latency(&mut self, what: &str, mut times: Vec<Duration>, most_p95: Option<f64>) -> f64 {
         times.sort_unstable();
         for (percent, most) in [(50, None), (95, most_p95)] {
             let time = times[(times.len() * percent).div_ceil(100) - 1];
             let what = format!("{what}, p{percent} of {}", times.len());
             self.line(&what, time.as_secs_f64() * 1e3, "ms", most);
         }
+        times[times.len().div_ceil(2) - 1].as_secs_f64() * 1e3
     }
 }
 
@@ -134,8 +149,20 @@ fn main() -> Result<ExitCode> {
     if runs(Part::Connector) {
         connector::measure(&mut report)?;
     }
+    if runs(Part::Outage) {
+        outage::measure(&flags, &mut report)?;
+    }
+    if runs(Part::Growth) {
+        growth::measure(&mut report)?;
+    }
+    if flags.only == Some(Part::Scale) {
+        scale::measure(&flags, &mut report)?;
+    }
     if flags.only == Some(Part::Peers) {
         peers::measure(&flags, &mut report)?;
+    }
+    if flags.only == Some(Part::Disk) {
+        peers::measure_month(&mut report)?;
     }
     Ok(if report.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

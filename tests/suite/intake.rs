@@ -1,6 +1,7 @@
 //! Pushes that share their statements must leave what they would have left alone.
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::ingest::{self, Encoding, Intake};
@@ -77,6 +78,24 @@ fn pushes_that_come_together_leave_the_same_rows_in_fewer_statements() {
         let [fewer, all] = [ask(commits, lab.organisation).await, ask(commits, alone).await]
             .map(|own| own.parse::<u32>().unwrap());
         assert!(fewer < all, "{fewer} commits for {all}");
+        lab.close().await;
+    });
+}
+
+#[test]
+fn a_live_sample_passes_backlogs_that_fill_their_slots() {
+    block_on(async {
+        let (lab, intake) = (Lab::open(START).await, Intake::default());
+        let home = organisations::get(&lab.store.pool, lab.organisation).await.unwrap();
+        let decode = |batch: &Value| intake.decode(&home, batch.to_string(), Encoding::Identity);
+        let (live, mut large) = (idle_batch("a", &[START]), idle_batch("b", &[START]));
+        large["padding"] = " ".repeat(100_000).into();
+        let at_work = join_all([&large; 4].map(decode)).await;
+        let mut waiting = Box::pin(decode(&large));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        let (batch, turn) = decode(&live).await.unwrap();
+        assert_eq!(turn.accept(&lab.store, batch).await.unwrap().accepted_samples, 1);
+        assert!(at_work.into_iter().all(|own| own.is_ok()) && waiting.await.is_ok());
         lab.close().await;
     });
 }

@@ -48,17 +48,27 @@ struct Courier {
     most_samples: usize,
     failures: u32,
     delivering: bool,
+    /// The newest sample then goes first, alone. A server that is swamped with backlogs still takes that.
+    was_turned_away: bool,
     jitter: fastrand::Rng,
 }
 
 impl Courier {
     fn new(jitter: fastrand::Rng) -> Self {
-        Self { most_samples: SAMPLES_PER_PUSH, failures: 0, delivering: false, jitter }
+        Self {
+            most_samples: SAMPLES_PER_PUSH,
+            failures: 0,
+            delivering: false,
+            was_turned_away: false,
+            jitter,
+        }
     }
 
     /// Makes one push, and returns how long to wait before the next.
     fn push(&mut self, spool: &Spool, send: impl FnOnce(&Batch) -> Outcome) -> Duration {
-        let Some(parcel) = spool.newest(self.most_samples) else { return Duration::ZERO };
+        let most_samples =
+            if std::mem::take(&mut self.was_turned_away) { 1 } else { self.most_samples };
+        let Some(parcel) = spool.newest(most_samples) else { return Duration::ZERO };
         let samples = parcel.batch.samples.len();
         match send(&parcel.batch) {
             Outcome::Delivered(receipt) => {
@@ -94,6 +104,7 @@ impl Courier {
                 self.back_off(spool, &reason, None)
             }
             Outcome::Unavailable { reason, retry_after } => {
+                self.was_turned_away = true;
                 self.back_off(spool, &reason, retry_after)
             }
         }
@@ -160,6 +171,19 @@ mod tests {
             Outcome::Delivered(Receipt::default())
         });
         assert_eq!(spool.waiting(), 50);
+    }
+
+    #[test]
+    fn after_being_turned_away_it_sends_the_newest_alone_and_then_the_rest() {
+        let (_dir, spool, mut courier) = setup(30);
+        courier.push(&spool, |_| away(None));
+        for expected in [30..=30, 1..=29] {
+            courier.push(&spool, |batch| {
+                assert_eq!(times(batch), Vec::from_iter(expected));
+                Outcome::Delivered(Receipt::default())
+            });
+        }
+        assert_eq!(spool.waiting(), 0);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use sqlx::pool::PoolConnectionMetadata;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, Executor, PgConnection, PgPool};
 use tracing::warn;
@@ -28,22 +29,30 @@ const CONNECTIONS: u32 = 23;
 pub const ROUND_TRIP: Duration = Duration::from_secs(3);
 /// Well under `idle_session_timeout`, since the pool looks only this often.
 const IDLE_CONNECTION: Duration = Duration::from_secs(50);
+/// A connection that was in use this recently is not tested, which would double the cost of most statements.
+const FRESH_CONNECTION: Duration = Duration::from_millis(500);
 /// Postgres is often started in the same moment as this server.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The planner's guesses for `unnest` start the JIT, which takes longer than the statements. Ingest and
 /// rebuilds rely on each statement seeing what committed before it. The rest takes back the locks and
-/// the connections of a replica that is frozen or cut off.
+/// the connections of a replica that is frozen or cut off, and ends a statement whose connection was closed.
 const SESSION: &str = "
     SET jit = off; SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '20s'; SET idle_session_timeout = '2min';
-    SET tcp_keepalives_idle = '10s'; SET tcp_keepalives_interval = '2s'; SET tcp_user_timeout = '20s'";
+    SET tcp_keepalives_idle = '10s'; SET tcp_keepalives_interval = '2s'; SET tcp_user_timeout = '20s';
+    SET client_connection_check_interval = '1s'";
 
 /// For a transaction that only holds a lock, which a replica that freezes must not keep.
 pub const BEGIN_LEASE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '130s'";
 
 /// For several statements whose answers must agree, such as a list and its totals.
 pub const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+
+/// For a snapshot of the partitioned tables. Planning for each of their partitions takes longer than most reads,
+/// so it is done once, and must hold when an empty partition has filled.
+pub const BEGIN_SCAN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off";
 
 /// Work at which replicas take turns. Rebuilds lock a pair of numbers, which cannot clash with these.
 #[derive(Clone, Copy)]
@@ -113,7 +122,12 @@ fn pool(options: PgConnectOptions) -> PgPool {
         .acquire_timeout(ROUND_TRIP)
         .idle_timeout(IDLE_CONNECTION)
         .after_connect(|db, _| Box::pin(async { db.execute(SESSION).await.map(drop) }))
-        // The pool would wait without limit for the answer to a statement that was given up on.
+        .test_before_acquire(false)
+        .before_acquire(|db, PoolConnectionMetadata { idle_for, .. }| {
+            Box::pin(async move { Ok(idle_for < FRESH_CONNECTION || db.ping().await.is_ok()) })
+        })
+        // The pool would wait without limit for the answer to a statement that was given up on. Closing the
+        // connection cancels that.
         .after_release(|db, _| {
             Box::pin(async { within(ROUND_TRIP, db.ping()).await.map(|()| true) })
         });

@@ -8,7 +8,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{PgPool, Postgres, Transaction};
 use tracing::warn;
 
-use super::{BEGIN_SNAPSHOT, within};
+use super::{BEGIN_SCAN, within};
 use crate::error::{Error, Result};
 
 /// For it to catch up.
@@ -56,11 +56,9 @@ impl Standby {
             );
             let why = match query.bind(system).bind(&position).fetch_one(&mut *db).await? {
                 Some(true) => {
-                    return Ok(Transaction::begin(
-                        db,
-                        Some(sqlx::SqlStr::from_static(BEGIN_SNAPSHOT)),
-                    )
-                    .await?);
+                    return Ok(
+                        Transaction::begin(db, Some(sqlx::SqlStr::from_static(BEGIN_SCAN))).await?
+                    );
                 }
                 Some(false) if started.elapsed() < PATIENCE => {
                     tokio::time::sleep(POLL).await;

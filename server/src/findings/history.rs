@@ -9,7 +9,7 @@ use super::roster::{Host, Roster};
 use super::watch::Watch;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
-use crate::telemetry::rollups::{Plan, Scan};
+use crate::telemetry::rollups::{Bucket, Plan, Scan};
 use crate::telemetry::{Column, DAY, HOUR, Level, Rollup, Store, Wanted, Window, tags, xids};
 
 /// A host is judged while its data is this fresh, and for this long after older data arrives.
@@ -125,18 +125,14 @@ impl<'a> Reader<'a> {
             }
         };
         let mut scan = Scan::begin(store, organisation, &plan).await?;
-        while let Some(level) = scan.next_level()
-            && let Some(mut rows) = scan.next_rows()
-        {
-            while let Some((bucket, rollup)) = rows.try_next().await? {
-                end_steps(watch, bucket);
-                self.learn(watch, &rollup).await?;
-                let place = |cell| Some((cell, (*self.places.get(&rollup.devices.id_at(cell))?)?));
-                let cells = (0..rollup.cells).filter_map(place);
-                let cells = Vec::from_iter(cells.filter(|&(_, gpu)| counts[roster.gpus[gpu].host]));
-                watch.add(&rollup, bucket + level.seconds(), &cells);
-                tokio::task::yield_now().await;
-            }
+        let mut rows = scan.rows();
+        while let Some(Bucket { window, rollup }) = rows.try_next().await? {
+            end_steps(watch, window.from);
+            self.learn(watch, &rollup).await?;
+            let place = |cell| Some((cell, (*self.places.get(&rollup.devices.id_at(cell))?)?));
+            let cells = (0..rollup.cells).filter_map(place);
+            let cells = Vec::from_iter(cells.filter(|&(_, gpu)| counts[roster.gpus[gpu].host]));
+            watch.add(&rollup, window.to, &cells);
         }
         end_steps(watch, window.to);
         Ok(())

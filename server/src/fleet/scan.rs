@@ -20,7 +20,7 @@ use crate::cost::carbon::{self, CarbonBook};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::ownership;
-use crate::telemetry::rollups::{Plan, Scan};
+use crate::telemetry::rollups::{Bucket, Plan, Scan};
 use crate::telemetry::{Level, Store, Wanted, Window, hosts, tags, workloads};
 
 /// A query keeps a core busy and can hold two connections.
@@ -105,7 +105,9 @@ impl<'a> Fleet<'a> {
         }
         wanted.metrics = metrics_for(questions.iter().flat_map(|question| &question.measures));
         let cuts = self.books.changes.clone();
-        Ok(Plan { window, coarsest: Level::SixHours, cuts, blocks, wanted })
+        let plan = Plan { window, coarsest: Level::SixHours, cuts, blocks, wanted };
+        plan.check_size(self.store, self.organisation).await?;
+        Ok(plan)
     }
 
     pub(super) async fn scan(
@@ -115,14 +117,10 @@ impl<'a> Fleet<'a> {
     ) -> Result<MutexGuard<'_, Known>> {
         let mut known = self.known.lock().await;
         let mut scan = Scan::begin(self.store, self.organisation, plan).await?;
-        while let Some(mut rows) = scan.next_rows() {
-            while let Some(row) = rows.try_next().await? {
-                let cells = known.place(self.store, self.organisation, row).await?;
-                add(&known, &cells)?;
-                // A row takes milliseconds at most. Yielding between rows keeps ingest moving, and
-                // ends the query when its client leaves.
-                tokio::task::yield_now().await;
-            }
+        let mut rows = scan.rows();
+        while let Some(Bucket { window, rollup }) = rows.try_next().await? {
+            let cells = known.place(self.store, self.organisation, (window.from, rollup)).await?;
+            add(&known, &cells)?;
         }
         Ok(known)
     }

@@ -168,8 +168,13 @@ impl Fleet<'_> {
 
         if let Some(host) = self.host_with_samples(window, filter).await? {
             let mut known = self.known.lock().await;
-            for (span, rollup) in
-                samples::singles(self.store, self.organisation, host, window).await?
+            for (span, rollup) in samples::singles(
+                self.store,
+                self.organisation,
+                (host, window),
+                &plan.wanted.metrics,
+            )
+            .await?
             {
                 if span.from > plot.drawn_to {
                     plot.end_point(&known, span.from, None);

@@ -138,8 +138,12 @@ impl Fleet<'_> {
             entry.started_at.timestamp().max(now - self.store.retention.rollup_seconds() + HOUR);
         let to = entry.ended_at.map_or(now, |time| time.timestamp()).max(from + 1);
         let life = Window { from, to }.snapped(self.store.retention.minutes_kept_from(now));
-        // Its dates can be short by a late sample's worth, though never beyond their quarter-hours.
-        let widened = Window { from: Level::Quarter.floor(from), to: Level::Quarter.ceil(to) };
+        // A late sample can lie up to a quarter of an hour outside its dates.
+        let slack = Level::Quarter.seconds();
+        let widened = Window {
+            from: Level::Quarter.floor(from - slack),
+            to: Level::Quarter.ceil(to + slack),
+        };
         let row = self.workload_rows(widened, &Filter::default(), &[number]).await?.pop();
         Ok((row.ok_or_else(|| missing("is too new or too old to have figures"))?, life))
     }

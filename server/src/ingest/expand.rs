@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use flate2::read::MultiGzDecoder;
 use gpuherd_protocol::limits::BODY_BYTES;
 
 use crate::error::{Error, Result};
@@ -26,6 +27,18 @@ impl Encoding {
         }
     }
 
+    /// `None` if it is larger, or at fault.
+    pub fn expand_small(self, body: &[u8], most_bytes: usize) -> Option<Cow<'_, [u8]>> {
+        let text = match self {
+            _ if body.len() > most_bytes => return None,
+            Self::Identity => self.expand(body).ok()?,
+            Self::Gzip => read_limited(MultiGzDecoder::new(body), most_bytes).ok()?.into(),
+            // In one go, it needs no window.
+            Self::Zstd => zstd::bulk::decompress(body, most_bytes).ok()?.into(),
+        };
+        (1..=most_bytes).contains(&text.len()).then_some(text)
+    }
+
     pub fn expand(self, body: &[u8]) -> Result<Cow<'_, [u8]>> {
         let (name, expanded) = match self {
             Self::Identity if body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5") => {
@@ -34,8 +47,11 @@ impl Encoding {
                 ));
             }
             Self::Identity => return Ok(body.into()),
-            Self::Gzip => ("gzip", read_limited(flate2::read::MultiGzDecoder::new(body))),
-            Self::Zstd => ("zstd", zstd::Decoder::with_buffer(body).and_then(read_limited)),
+            Self::Gzip => ("gzip", read_limited(MultiGzDecoder::new(body), BODY_BYTES)),
+            Self::Zstd => (
+                "zstd",
+                zstd::Decoder::with_buffer(body).and_then(|own| read_limited(own, BODY_BYTES)),
+            ),
         };
         match expanded {
             Ok(json) if json.len() <= BODY_BYTES => Ok(json.into()),
@@ -50,8 +66,8 @@ impl Encoding {
     }
 }
 
-fn read_limited(decoder: impl Read) -> io::Result<Vec<u8>> {
+fn read_limited(decoder: impl Read, most_bytes: usize) -> io::Result<Vec<u8>> {
     let mut json = Vec::new();
-    decoder.take(BODY_BYTES as u64 + 1).read_to_end(&mut json)?;
+    decoder.take(most_bytes as u64 + 1).read_to_end(&mut json)?;
     Ok(json)
 }

@@ -1,5 +1,6 @@
-//! Who may work now. A batch needs a slot to be decoded or to use a connection. A small one gives its slot
-//! up while it waits for others, with which it shares its statements.
+//! Who may work now. A batch needs a slot to be decoded or to use a connection. Small ones have slots of their
+//! own, so that backlogs never keep live samples waiting. A lone sample gives its slot up while it waits for others,
+//! with which it shares its statements.
 
 use std::time::Duration;
 
@@ -19,24 +20,33 @@ use crate::json;
 use crate::telemetry::steady::{self, Steady};
 use crate::telemetry::{Store, Window};
 
-/// Each can hold an expanded body in memory.
-const AT_ONCE: usize = 8;
+/// In each lane. A large batch holds its expanded body in memory.
+const AT_ONCE: usize = 4;
 /// Of JSON. Eight GPUs and their processes take under half of it.
 const SMALL_BYTES: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Batches come in groups, which are large after a slow commit.
-const WAITING_FOR_A_SLOT: usize = 128;
-
-static BATCHES: Gate = Gate::with_queue(
-    AT_ONCE,
-    (2 * AT_ONCE * WAITING_FOR_A_SLOT, Duration::from_secs(10)),
-    "batches",
-);
-static SHARES: Shares = Shares::with_queue(WAITING_FOR_A_SLOT);
+/// These come in groups, which are large after a slow commit.
+static SMALL: Lane = Lane::new(512, "batches");
+static LARGE: Lane = Lane::new(16, "large batches");
 /// Each holds a connection.
 static GROUPS: Gate = Gate::new(3, "groups of batches");
-/// Small batches that need no slot to stay in memory.
-static SMALL: Semaphore = Semaphore::const_new(1_024);
+/// Lone samples that need no slot to stay in memory.
+static SHARING: Semaphore = Semaphore::const_new(1_024);
+
+struct Lane {
+    shares: Shares,
+    all: Gate,
+}
+
+impl Lane {
+    const fn new(waiting_for_a_slot: usize, work: &'static str) -> Self {
+        Self {
+            shares: Shares::with_queue(waiting_for_a_slot),
+            all: Gate::with_queue(AT_ONCE, (2 * AT_ONCE * waiting_for_a_slot, PATIENCE), work),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Intake {
@@ -51,8 +61,9 @@ pub struct Turn<'a> {
     organisation: OrganisationId,
     /// Of the slots, for its organisation.
     share: usize,
+    lane: &'static Lane,
     slot: Option<(gate::Turn, SemaphorePermit<'static>)>,
-    small: Option<SemaphorePermit<'static>>,
+    sharing: Option<SemaphorePermit<'static>>,
 }
 
 impl Intake {
@@ -63,18 +74,29 @@ impl Intake {
         encoding: Encoding,
     ) -> Result<(Batch, Turn<'_>)> {
         let share = if home.is_first { AT_ONCE } else { AT_ONCE / 2 };
-        let mut turn = Turn { intake: self, organisation: home.id, share, slot: None, small: None };
+        let mut turn = Turn {
+            intake: self,
+            organisation: home.id,
+            share,
+            lane: &SMALL,
+            slot: None,
+            sharing: None,
+        };
+        turn.take_slot().await?;
+        // Another thread would take longer to wake than this takes.
+        if let Some(text) = encoding.expand_small(body.as_ref(), SMALL_BYTES) {
+            let batch = json::parse::<Batch>(&text)?;
+            turn.sharing = (batch.samples.len() == 1).then(|| SHARING.try_acquire().ok()).flatten();
+            return Ok((batch, turn));
+        }
+        (turn.lane, turn.slot) = (&LARGE, None);
         turn.take_slot().await?;
         // The slot goes with the work, which runs on even if its client leaves.
         let slot = turn.slot.take();
-        let decode = move || {
-            let text = encoding.expand(body.as_ref())?;
-            Result::<_>::Ok((json::parse::<Batch>(&text)?, text.len(), slot))
-        };
-        let (batch, bytes, slot) = spawn_blocking(decode).await??;
-        let is_small = bytes <= SMALL_BYTES && batch.samples.len() == 1;
-        (turn.slot, turn.small) = (slot, is_small.then(|| SMALL.try_acquire().ok()).flatten());
-        Ok((batch, turn))
+        let (batch, slot) =
+            spawn_blocking(move || (super::decode(body.as_ref(), encoding), slot)).await?;
+        turn.slot = slot;
+        Ok((batch?, turn))
     }
 }
 
@@ -82,12 +104,13 @@ impl Turn<'_> {
     /// As [`accept`](super::accept).
     pub async fn accept(mut self, store: &Store, batch: Batch) -> Result<Receipt> {
         let organisation = self.organisation;
-        super::commit(store, organisation, batch, self.small.is_some().then_some(&mut self)).await
+        super::commit(store, organisation, batch, self.sharing.is_some().then_some(&mut self)).await
     }
 
     async fn take_slot(&mut self) -> Result<()> {
-        let share = SHARES.enter(self.organisation.number(), self.share).await;
-        self.slot = Some((share.ok_or_else(|| BATCHES.busy())?, BATCHES.enter().await?));
+        let Lane { shares, all } = self.lane;
+        let share = shares.enter(self.organisation.number(), self.share).await;
+        self.slot = Some((share.ok_or_else(|| all.busy())?, all.enter().await?));
         Ok(())
     }
 

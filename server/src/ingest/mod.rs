@@ -181,8 +181,10 @@ async fn holder_ids<'a>(
     let (mut workloads, tags): (Vec<_>, Vec<_>) = named.into_values().unzip();
     let owners = store.dictionary.tag_set_ids(organisation, &tags).await?;
     workloads.iter_mut().zip(owners).for_each(|(workload, owner)| workload.tag_set_id = owner);
-    let ids =
-        store.dictionary.workload_ids(organisation, &workloads, batch.samples.len() == 1).await?;
+    let ids = store
+        .dictionary
+        .workload_ids(organisation, &workloads, (batch.samples.len() == 1).then_some(host))
+        .await?;
     let with_ids = |(new, workload): (&NewWorkload<'a>, i64)| {
         (new.key, HolderIds { workload, owner: new.tag_set_id })
     };

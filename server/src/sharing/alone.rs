@@ -66,12 +66,16 @@ pub async fn hours(
     let plan =
         Plan { window, coarsest, cuts: Vec::new(), blocks: only.map(|own| own.1.to_vec()), wanted };
     let (mut scan, mut tally) = (Scan::begin(store, organisation, &plan).await?, Tally::default());
-    while let Some(mut rows) = scan.next_rows() {
-        while let Some((bucket, rollup)) = rows.try_next().await? {
-            add(&mut tally, &rollup, (window.to - bucket - 1) / HOUR, only.map(|own| own.0));
-            tokio::task::yield_now().await;
-        }
+    let mut rows = scan.rows();
+    while let Some(own) = rows.try_next().await? {
+        add(
+            &mut tally,
+            &own.rollup,
+            (window.to - own.window.from - 1) / HOUR,
+            only.map(|own| own.0),
+        );
     }
+    drop(rows);
     drop(scan);
     let mut places = FxHashMap::<i64, u32>::default();
     tally.keys().for_each(|key| *places.entry(key.0).or_default() += 1);

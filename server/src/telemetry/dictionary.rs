@@ -176,7 +176,7 @@ impl Dictionary {
         &self,
         organisation: OrganisationId,
         workloads: &[NewWorkload<'a>],
-        one_sample: bool,
+        live_on: Option<HostPlace>,
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
             INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id,
@@ -201,8 +201,10 @@ impl Dictionary {
                 first_time = least(excluded.first_time, workloads.first_time),
                 last_time = greatest(excluded.last_time, workloads.last_time)
             RETURNING digest, id";
-        // For live samples, a workload's row is written once in each quarter-hour.
-        let rough = |time| if one_sample { Level::Quarter.bucket_of(time) } else { time };
+        // For live samples, a workload's row is written every quarter of an hour, and not by all hosts at once.
+        let rough = |time| {
+            live_on.map_or(time, |host| Level::Quarter.bucket_of(time + 10 * (host.id % 90)))
+        };
         let identity = |workload: &NewWorkload<'a>| NewWorkload {
             first_time: rough(workload.first_time),
             last_time: rough(workload.last_time),

@@ -35,7 +35,7 @@ pub use self::retention::Retention;
 pub use self::rollup::{Column, MetricColumns, Rollup, RollupBuilder, SM_STEPS, Time};
 pub use self::sample::{Entry, Part, Reading, State, StoredDevice, StoredSample, WHOLE};
 use crate::clock::Clock;
-use crate::database::{BEGIN_SNAPSHOT, Standby};
+use crate::database::{BEGIN_SCAN, Standby};
 use crate::error::Result;
 
 /// A host is silent after three intervals, and never sooner than this.
@@ -75,7 +75,7 @@ impl Store {
         {
             return Ok(snapshot);
         }
-        Ok(self.pool.begin_with(BEGIN_SNAPSHOT).await?)
+        Ok(self.pool.begin_with(BEGIN_SCAN).await?)
     }
 
     /// Samples before this are past retention.

@@ -106,7 +106,10 @@ impl Stream<Vec<u8>> {
         if column.0.iter().all(|&value| value == first) {
             return Ok(Self::Constant(first));
         }
-        let factor = column.0.iter().fold(0, |factor, &value| gcd(value, factor));
+        let factor = column
+            .0
+            .iter()
+            .fold(0, |factor, &value| if factor == 1 { 1 } else { gcd(value, factor) });
         let values = Vec::from_iter(column.0.iter().map(|value| value / factor));
         let config = ChunkConfig::default()
             .with_compression_level(effort)

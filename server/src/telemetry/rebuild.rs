@@ -32,7 +32,7 @@ pub async fn forever(store: &Store) {
             Ok(Pass { backlog: true, .. }) => Duration::ZERO,
             // Few queries then meet a pass, and new data still shows within an agent's interval.
             Ok(_) => {
-                (started.elapsed() * 25).clamp(Duration::from_secs(1), Duration::from_secs(10))
+                (started.elapsed() * 100).clamp(Duration::from_secs(1), Duration::from_secs(10))
             }
             Err(error) => {
                 warn!("rollups are falling behind: {}", error.with_causes());
@@ -176,10 +176,9 @@ async fn from_finer(store: &Store, db: &mut PgConnection, at: Address, span: Spa
     {
         let everything = Wanted::everything();
         let mut rows =
-            pin!(rollups::read(db, at.organisation_id, span, Some(vec![at.block]), &everything));
-        while let Some((_, finer)) = rows.try_next().await? {
-            builder.add_rollup(&finer);
-            tokio::task::yield_now().await;
+            rollups::read(db, at.organisation_id, &[span], Some(&[at.block]), &everything);
+        while let Some(finer) = rows.try_next().await? {
+            builder.add_rollup(&finer.rollup);
         }
     }
     pack(store, at, builder).await?.write(db).await

@@ -241,6 +241,10 @@ impl RollupBuilder {
     }
 
     pub fn finish(self) -> Rollup {
+        self.finish_with(Metric::ALL)
+    }
+
+    pub fn finish_with(self, metrics: &[Metric]) -> Rollup {
         let mut order: Vec<(Key, usize)> = self.places.into_iter().collect();
         order.sort_unstable();
         let ids = |id: fn(&Key) -> i64| order.iter().map(|(key, _)| id(key) as u64).collect();
@@ -261,7 +265,7 @@ impl RollupBuilder {
             owners: ids(|key| key.owner),
             workloads: ids(|key| key.workload),
             time: Time::from_fields(std::array::from_fn(field)),
-            metrics: Metric::ALL.iter().filter_map(columns).collect(),
+            metrics: metrics.iter().filter_map(columns).collect(),
         }
     }
 

@@ -1,23 +1,27 @@
 //! The `rollups` table.
 
-use std::sync::Arc;
-
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt};
 use rustc_hash::FxHashMap;
 use sqlx::{PgConnection, Postgres, Transaction};
 use tokio::task::spawn_blocking;
 
 use super::cover::{self, Span};
-use super::{Level, PackedRollup, Rollup, Store, Wanted, Window};
+use super::{DAY, Level, PackedRollup, Rollup, Store, Wanted, Window};
 use crate::accounts::OrganisationId;
 use crate::error::{Error, Result};
 
-/// Handing rows to another thread one by one costs nearly as much as decoding the small ones.
-const ROWS_DECODED_TOGETHER: usize = 5;
+/// Of six hours, which are 400 days of 30,000 GPUs. More would not be read within a request's deadline.
+const MOST_ROWS: i64 = 25_000;
 
-/// The bucket, the core, and each wanted metric if the row has it.
-type StoredRow = (i64, Vec<u8>, Vec<Option<Vec<u8>>>);
+/// The level, the bucket, the core, and each wanted metric if the row has it.
+type StoredRow = (Level, i64, Vec<u8>, Vec<Option<Vec<u8>>>);
+
+/// One block's row.
+pub struct Bucket {
+    pub window: Window,
+    pub rollup: Rollup,
+}
 
 /// Names one row.
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
@@ -93,52 +97,52 @@ async fn write(
     Ok(())
 }
 
-/// Each row of the span with its bucket, oldest first, for some blocks or for all.
+/// The spans' rows, oldest first, for some blocks or for all.
 pub(super) fn read<'a>(
     db: &'a mut PgConnection,
     organisation: OrganisationId,
-    span: Span,
-    blocks: Option<Vec<i32>>,
-    wanted: &Wanted,
-) -> impl Stream<Item = Result<(i64, Rollup)>> + use<'a> {
+    spans: &[Span],
+    blocks: Option<&[i32]>,
+    wanted: &'a Wanted,
+) -> BoxStream<'a, Result<Bucket>> {
     let ids: Vec<i32> = wanted.metrics.iter().map(|metric| metric.spec().id.into()).collect();
     // Sorted before their columns are fetched, the first rows are decoded while Postgres reads on.
     let rows = sqlx::query_as::<_, StoredRow>(
-        "SELECT bucket, core, ARRAY(
+        "SELECT level, bucket, core, ARRAY(
              SELECT substring(metrics FROM metric_offsets[at] + 1
                                       FOR metric_offsets[at + 1] - metric_offsets[at])
              FROM unnest($6) WITH ORDINALITY AS wanted (id, place),
                   array_position(metric_ids, wanted.id) AS at
              ORDER BY place)
-         FROM (SELECT * FROM rollups
-               WHERE organisation_id = $1 AND level = $2 AND merged = $7
-                 AND bucket >= $3 AND bucket < $4 AND (block = ANY($5) OR $5 IS NULL)
+         FROM (SELECT own.* FROM unnest($2::integer[], $3::bigint[], $4::bigint[]) AS span (seconds, since, until),
+               LATERAL (SELECT * FROM rollups
+                        WHERE organisation_id = $1 AND level = seconds AND merged = $7
+                          AND bucket >= since AND bucket < until AND (block = ANY($5) OR $5 IS NULL)
+                        OFFSET 0) AS own
                ORDER BY bucket) AS sorted
          ORDER BY bucket",
     )
     .bind(organisation)
-    .bind(span.level)
-    .bind(span.window.from)
-    .bind(span.window.to)
-    .bind(blocks)
+    .bind(Vec::from_iter(spans.iter().map(|span| span.level as i32)))
+    .bind(Vec::from_iter(spans.iter().map(|span| span.window.from)))
+    .bind(Vec::from_iter(spans.iter().map(|span| span.window.to)))
+    .bind(blocks.map(<[_]>::to_vec))
     .bind(ids.clone())
     .bind(wanted.merged)
     .fetch(db);
-    // Decoding is about half of a query, and on another thread it overlaps the adding.
-    let decode = {
-        let wanted = wanted.clone();
-        Arc::new(move |row: sqlx::Result<StoredRow>| -> Result<_> {
-            let (bucket, core, columns) = row?;
-            let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
-            Ok((bucket, PackedRollup { core, metrics: metrics.collect() }.unpack(&wanted)?))
-        })
+    let decode = move |row: sqlx::Result<StoredRow>| {
+        let (level, from, core, columns) = row?;
+        let metrics = ids.iter().zip(columns).filter_map(|(&id, bytes)| Some((id, bytes?)));
+        let rollup = PackedRollup { core, metrics: metrics.collect() }.unpack(wanted)?;
+        Ok(Bucket { window: Window { from, to: from + level.seconds() }, rollup })
     };
-    let decode_all = move |rows: Vec<_>| {
-        let decode = Arc::clone(&decode);
-        spawn_blocking(move || stream::iter(Vec::from_iter(rows.into_iter().map(&*decode))))
+    // A row takes milliseconds at most. Yielding between rows keeps ingest moving, and ends a query when
+    // its client leaves.
+    let in_turn = async |bucket| {
+        tokio::task::yield_now().await;
+        Ok(bucket)
     };
-    let together = if span.level == Level::SixHours { 1 } else { ROWS_DECODED_TOGETHER };
-    rows.chunks(together).map(decode_all).buffered(2).err_into::<Error>().try_flatten()
+    rows.map(decode).and_then(in_turn).boxed()
 }
 
 /// Which rows to read.
@@ -157,7 +161,28 @@ pub struct Scan<'a> {
     snapshot: Transaction<'static, Postgres>,
     organisation: OrganisationId,
     plan: &'a Plan,
-    spans: std::vec::IntoIter<Span>,
+    spans: Vec<Span>,
+}
+
+impl Plan {
+    /// Refuses at once what would only be given up on later.
+    pub async fn check_size(&self, store: &Store, organisation: OrganisationId) -> Result<()> {
+        if self.window.seconds() <= 7 * DAY {
+            return Ok(());
+        }
+        let query = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM rollups
+                            WHERE organisation_id = $1 AND level = 21600 AND NOT merged AND bucket >= $2 AND bucket < $3
+                              AND (block = ANY($4) OR $4 IS NULL) OFFSET $5)",
+        );
+        let query = query.bind(organisation).bind(self.window.from).bind(self.window.to);
+        match query.bind(&self.blocks).bind(MOST_ROWS).fetch_one(&store.pool).await? {
+            true => Err(Error::Malformed(
+                "from: makes the window too long for this many hosts; shorten it, or name some hosts".into(),
+            )),
+            false => Ok(()),
+        }
+    }
 }
 
 impl<'a> Scan<'a> {
@@ -173,18 +198,12 @@ impl<'a> Scan<'a> {
         .bind(organisation)
         .fetch_all(&mut *snapshot)
         .await?;
-        let spans = cover::cover(plan.window, plan.coarsest, &unbuilt, &plan.cuts).into_iter();
+        let spans = cover::cover(plan.window, plan.coarsest, &unbuilt, &plan.cuts);
         Ok(Self { snapshot, organisation, plan, spans })
     }
 
-    /// Of the next run of rows.
-    pub fn next_level(&self) -> Option<Level> {
-        self.spans.as_slice().first().map(|span| span.level)
-    }
-
-    /// The next run of rows, until none is left.
-    pub fn next_rows(&mut self) -> Option<BoxStream<'_, Result<(i64, Rollup)>>> {
-        let (span, Plan { blocks, wanted, .. }) = (self.spans.next()?, self.plan);
-        Some(read(&mut self.snapshot, self.organisation, span, blocks.clone(), wanted).boxed())
+    pub fn rows(&mut self) -> BoxStream<'_, Result<Bucket>> {
+        let Plan { blocks, wanted, .. } = self.plan;
+        read(&mut self.snapshot, self.organisation, &self.spans, blocks.as_deref(), wanted)
     }
 }

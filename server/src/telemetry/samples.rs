@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use gpuherd_protocol::limits;
+use gpuherd_protocol::{Metric, limits};
 use rustc_hash::FxHashMap;
 use sqlx::PgConnection;
 use tokio::task::spawn_blocking;
@@ -37,13 +37,16 @@ pub async fn of_host(
 pub async fn singles(
     store: &Store,
     organisation: OrganisationId,
-    host: HostPlace,
-    window: Window,
-) -> Result<impl Iterator<Item = (Window, Rollup)> + use<>> {
+    (host, window): (HostPlace, Window),
+    metrics: &[Metric],
+) -> Result<impl Iterator<Item = (Window, Rollup)>> {
     let single = |(entry, counted_seconds): (Entry, u32)| {
         let mut builder = RollupBuilder::default();
         builder.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
-        (Window { from: entry.time - i64::from(counted_seconds), to: entry.time }, builder.finish())
+        (
+            Window { from: entry.time - i64::from(counted_seconds), to: entry.time },
+            builder.finish_with(metrics),
+        )
     };
     Ok(of_host(store, organisation, host, window).await?.into_iter().map(single))
 }
@@ -118,8 +121,11 @@ pub(super) async fn read(
           AND (host_id = $6 OR $6 IS NULL)";
     const LOG: &str = "
         SELECT host_id, time, interval_seconds, CASE WHEN time > $3 THEN payload END FROM samples
-        WHERE organisation_id = $1 AND block = $2 AND time > $3 - $5 AND time <= $4
-          AND (host_id = $6 OR $6 IS NULL)
+        WHERE organisation_id = $1 AND block = $2 AND time <= $4 AND (host_id = $6 OR $6 IS NULL)
+          AND time > CASE WHEN $7 THEN $3 - $5 ELSE (
+              SELECT least(min(time - interval_seconds), $3) FROM samples
+              WHERE organisation_id = $1 AND block = $2 AND time > $3 AND time <= least($4, $3 + $5)
+                AND (host_id = $6 OR $6 IS NULL)) END
         ORDER BY time";
     let query = |sql: &'static str| {
         sqlx::query(sql)
@@ -130,9 +136,11 @@ pub(super) async fn read(
             .bind(REACH_SECONDS)
             .bind(host_id)
     };
-    let chunks =
+    let chunks: Vec<ChunkRow> =
         query(CHUNKS).try_map(|row| sqlx::FromRow::from_row(&row)).fetch_all(&mut *db).await?;
+    // Most samples reach back 10 s, and then so need the read. Those in chunks are not known yet.
     let logged = query(LOG)
+        .bind(chunks.iter().any(|chunk| chunk.3.is_some()))
         .try_map(|row| <Row as sqlx::FromRow<_>>::from_row(&row))
         .fetch(db)
         .err_into::<Error>();

@@ -43,8 +43,7 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
     // Most windows end off the hour, and so need the finer rows at both edges.
     let to = Level::Hour.floor(Utc::now().timestamp() - 40 * 60) + 35 * 60;
     for (gpus, seconds) in [(flags.day_gpus, DAY), (flags.gpus, HOUR)] {
-        let (fleet, window) =
-            (Fleet { hosts: gpus.div_ceil(GPUS_PER_HOST) }, Window { from: to - seconds, to });
+        let (fleet, window) = (Fleet::of(gpus), Window { from: to - seconds, to });
         println!("{} simulated GPUs for {} h: gpuherd", fleet.gpus(), seconds / HOUR);
         let ours = run_ours(fleet, window, flags, report)?;
         for kind in [Kind::VictoriaMetrics, Kind::Prometheus] {
@@ -88,14 +87,7 @@ fn time(mut ask: impl FnMut() -> Result<()>) -> Result<f64> {
     Ok(times[times.len() / 2].as_secs_f64() * 1e3)
 }
 
-fn run_ours(fleet: Fleet, window: Window, flags: &Flags, report: &mut Report) -> Result<Ours> {
-    let (runtime, server) =
-        (tokio::runtime::Runtime::new()?, Server::start(&["serve", "--tls-generate"]));
-    let mut agents = Agents::new(&server, fleet)?;
-    agents.has_gaps = true;
-    server.api.post("/api/v1/prices", &json!({"per_gpu_hour": PER_GPU_HOUR})).json();
-    let before = Usage::of(&server)?;
-    slices(window).try_for_each(|slice| runtime.block_on(agents.send_backlog(slice)))?;
+fn wait_until_compacted(server: &Server, window: Window) {
     let due = format!(
         "SELECT '' FROM dirty WHERE minutes <> 0 OR bucket + level < {0} UNION SELECT '' FROM samples WHERE time <= {0} LIMIT 1",
         Level::Hour.floor(window.to)
@@ -103,6 +95,58 @@ fn run_ours(fleet: Fleet, window: Window, flags: &Flags, report: &mut Report) ->
     while !server.select(&due).is_empty() {
         std::thread::sleep(Duration::from_secs(2));
     }
+}
+
+fn number(server: &Server, sql: &str) -> Result<f64> {
+    Ok(server.select(&format!("SELECT ({sql})::text"))[0].parse()?)
+}
+
+/// Of the tables whose names begin so, with their indexes.
+fn bytes_of(server: &Server, prefix: &str) -> Result<f64> {
+    number(
+        server,
+        &format!(
+            "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND reltuples <> 0 AND relname LIKE '{prefix}%'"
+        ),
+    )
+}
+
+/// Every sample of 30 days goes through ingest.
+pub fn measure_month(report: &mut Report) -> Result<()> {
+    let (fleet, to) = (Fleet { hosts: 1 }, Level::Hour.floor(Utc::now().timestamp() - 1_200));
+    println!("{} simulated GPUs for 30 days", fleet.gpus());
+    let (runtime, server) =
+        (tokio::runtime::Runtime::new()?, Server::start(&["serve", "--tls-generate"]));
+    let (agents, window) =
+        (Agents::new(&server, fleet)?, Window { from: to + 2 * HOUR - 30 * DAY, to });
+    let database = || number(&server, "SELECT pg_database_size(current_database())");
+    report.line("The empty database", database()? / 1e6, "MB", None);
+    for from in (window.from..window.to).step_by(2 * HOUR as usize) {
+        runtime.block_on(
+            agents.send_backlog(Window { from, to: from + 2 * HOUR }, INTERVAL_SECONDS),
+        )?;
+    }
+    wait_until_compacted(&server, window);
+    // The log held the month for a moment, where in service it holds an hour.
+    server.select("VACUUM FULL samples, dirty");
+    server.select("VACUUM ANALYZE");
+    for table in ["chunks", "rollups_1m", "rollups_15m", "rollups_1h", "rollups_6h"] {
+        report.line(table, bytes_of(&server, table)? / 1e6, "MB", None);
+    }
+    report.line("The whole database", database()? / 1e6, "MB", None);
+    Ok(())
+}
+
+fn run_ours(fleet: Fleet, window: Window, flags: &Flags, report: &mut Report) -> Result<Ours> {
+    let (runtime, server) =
+        (tokio::runtime::Runtime::new()?, Server::start(&["serve", "--tls-generate"]));
+    let mut agents = Agents::new(&server, fleet)?;
+    agents.has_gaps = true;
+    server.api.post("/api/v1/prices", &json!({"per_gpu_hour": PER_GPU_HOUR})).json();
+    let before = Usage::of(&server)?;
+    slices(window)
+        .try_for_each(|slice| runtime.block_on(agents.send_backlog(slice, INTERVAL_SECONDS)))?;
+    wait_until_compacted(&server, window);
     let loading = Usage::of(&server)?.seconds_since(&before) * 1e6 / gpu_samples(fleet, window);
     report.line("CPU to load, roll up and compact", loading, "µs a sample", None);
 
@@ -116,16 +160,11 @@ fn run_ours(fleet: Fleet, window: Window, flags: &Flags, report: &mut Report) ->
         ours.answers.push((figures, milliseconds));
     }
     if window.seconds() == DAY {
-        let number = |sql: &str| server.select(&format!("SELECT ({sql})::text"))[0].parse::<f64>();
-        let size = |prefix| {
-            number(&format!(
-                "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND reltuples <> 0 AND relname LIKE '{prefix}%'"
-            ))
-        };
+        let size = |prefix| bytes_of(&server, prefix);
         server.select("ANALYZE");
         let bytes = *ours.bytes.insert(
             size("chunks")?
-                / number("SELECT sum(sample_count) FROM chunks")?
+                / number(&server, "SELECT sum(sample_count) FROM chunks")?
                 / GPUS_PER_HOST as f64,
         );
         report.line("Chunks, with their indexes", bytes, "B a sample", None);

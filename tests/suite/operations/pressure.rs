@@ -3,12 +3,15 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use gpuherd::clock::rfc3339;
+use gpuherd::telemetry::DAY;
 use gpuherd_tests::{ADMIN_TOKEN, Receiver, Server, Visitor, eventually, python_tool, repository};
 use nix::sys::signal::Signal;
 use serde_json::json;
+use sqlx::{Connection, Executor, PgConnection};
 
 use crate::access::another_organisation;
-use crate::fixtures::{INGEST, funnel_with, idle_batch, past_hour};
+use crate::fixtures::{INGEST, block_on, funnel_with, idle_batch, past_hour};
 use crate::scheduler::{ask, equip};
 use crate::site::Site;
 
@@ -125,4 +128,49 @@ fn schemathesis_finds_no_failure_and_no_reply_outside_the_document() {
         "{report}"
     );
     println!("{report}");
+}
+
+#[test]
+fn a_query_ends_when_its_client_leaves_and_holds_up_no_push() {
+    let server = Server::start(&["serve"]);
+    server.api.post(INGEST, &idle_batch("a", &[past_hour()])).json();
+    let waiting = || {
+        let sql = "SELECT '' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%FROM carbon_factors%'";
+        server.select(sql).len()
+    };
+    block_on(async {
+        let mut db =
+            PgConnection::connect(&Server::database_url_in(server.data_dir())).await.unwrap();
+        db.execute("BEGIN; LOCK carbon_factors").await.unwrap();
+        let request = format!(
+            "GET /api/v1/fleet HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n\r\n"
+        );
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let clients = [(); 4].map(|()| send(&server, request.as_bytes()));
+                eventually(waiting, |&count| count == 4);
+                server.api.post(INGEST, &idle_batch("b", &[past_hour()])).json();
+                let started = "SELECT '' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND now() - query_start > '40 s'";
+                drop(clients);
+                // The deadline of a request would end them too, but later.
+                eventually(|| (waiting(), server.select(started).len()), |own| own.0 == 0 || own.1 > 0);
+                assert_eq!(waiting(), 0);
+            });
+        });
+    });
+}
+
+#[test]
+fn a_window_with_too_many_rows_is_refused_before_any_is_read() {
+    let server = Server::start(&["serve"]);
+    server.api.post(INGEST, &idle_batch("a", &[past_hour()])).json();
+    // None of them could be decoded.
+    server.select(&format!(
+        "INSERT INTO rollups SELECT 1, 21600, {} / 21600 * 21600, block, false, '', '{{}}', '{{}}', ''
+         FROM generate_series(1, 25001) AS block",
+        past_hour() - 5 * DAY
+    ));
+    let path = format!("/api/v1/fleet/funnel?from={}", rfc3339(past_hour() - 10 * DAY));
+    server.api.get(&path).assert_problem(400, &["from", "too long for this many hosts"]);
+    server.api.get(&format!("{path}&host=a")).json();
 }

@@ -123,3 +123,29 @@ fn an_existing_slice_is_booked_by_its_profile_and_holds_its_part_of_the_card() {
         3.0 / 7.0 / 12.0,
     );
 }
+
+#[test]
+fn the_form_asks_for_a_fraction() {
+    let mut server = one_gpu();
+    let mut admin = gpuherd_tests::Visitor::first_admin(&mut server);
+    let mut submit = |fraction| {
+        let fixed = [
+            ("team", "owner"),
+            ("class", "reserved"),
+            ("memory_gib", "10"),
+            ("budget_percent", "20"),
+        ];
+        admin.submit(
+            "/scheduler/ask",
+            &[&fixed[..], &[("fraction", fraction), ("save", "yes")]].concat(),
+        )
+    };
+    assert!(submit("").text.to_lowercase().contains("fraction: is empty"));
+    assert_eq!(submit("0.25").status, 303);
+    let made = &server.api.get(ALLOCATIONS).json()["allocations"][0];
+    assert_eq!(made["state"], "running");
+    assert_figures(
+        &made["share"],
+        &json!({"fraction": 0.25, "memory_bytes": 10 * GIB, "budget_percent": 20}),
+    );
+}
