@@ -101,6 +101,7 @@ CREATE TABLE workloads (
 ) WITH (fillfactor = 80);
 
 CREATE INDEX ON workloads (tag_set_id);
+CREATE INDEX ON workloads (organisation_id, last_time);
 
 CREATE TABLE xids (
     organisation_id integer NOT NULL,

@@ -36,8 +36,9 @@ pub type App = Arc<Shared>;
 pub struct Shared {
     pub store: Store,
     pub intake: Intake,
-    /// Looks their tokens up, by hash.
+    /// These two look tokens up, by hash.
     pub agents: Gather<Vec<u8>, Option<Bearer>>,
+    pub callers: Gather<Vec<u8>, Option<Bearer>>,
     pub scheduler: Scheduler,
     pub courier: Courier,
     pub site: Site,

@@ -11,21 +11,40 @@ use tokio::sync::oneshot;
 use crate::database::{ROUND_TRIP, within};
 use crate::error::Result;
 
-/// Between groups, while callers keep coming. One that comes alone does not wait.
-const PAUSE: Duration = Duration::from_millis(50);
-/// While several wait, it is taken up to so many times, until they are enough.
-const MOST_PAUSES: usize = 4;
+/// It cuts a pause short.
 const ENOUGH: usize = 50;
 const MOST_WAITING: usize = 2_048;
 
 type Lines<I, O> = BTreeMap<i32, Vec<(I, oneshot::Sender<O>)>>;
 
 /// It has a line for each key. A line exists while a task serves it.
-pub struct Gather<I, O>(Arc<Mutex<Lines<I, O>>>);
+pub struct Gather<I, O> {
+    lines: Arc<Mutex<Lines<I, O>>>,
+    pace: Pace,
+}
 
-impl<I, O> Default for Gather<I, O> {
-    fn default() -> Self {
-        Self(Arc::default())
+/// The pause between groups, while callers keep coming. One that comes alone does not wait.
+#[derive(Clone, Copy)]
+struct Pace {
+    pause: Duration,
+    /// It is taken up to so many times, while several wait and they are not enough.
+    most_pauses: usize,
+}
+
+impl<I, O> Gather<I, O> {
+    /// No agent minds a short wait.
+    pub fn for_agents() -> Self {
+        Self {
+            lines: Arc::default(),
+            pace: Pace { pause: Duration::from_millis(50), most_pauses: 4 },
+        }
+    }
+
+    pub fn for_people() -> Self {
+        Self {
+            lines: Arc::default(),
+            pace: Pace { pause: Duration::from_millis(1), most_pauses: 1 },
+        }
     }
 }
 
@@ -42,20 +61,24 @@ impl<I: Send + 'static, O: Send + 'static> Gather<I, O> {
         F: Future<Output = Result<Vec<O>>> + Send + 'static,
     {
         let (answer, answered) = oneshot::channel();
-        match lock(&self.0).entry(key) {
+        match lock(&self.lines).entry(key) {
             Entry::Occupied(line) if line.get().len() >= MOST_WAITING => return None,
             Entry::Occupied(line) => line.into_mut().push((item, answer)),
             Entry::Vacant(line) => {
                 line.insert(vec![(item, answer)]);
-                tokio::spawn(serve(Arc::clone(&self.0), key, work));
+                tokio::spawn(serve(Arc::clone(&self.lines), key, self.pace, work));
             }
         }
         answered.await.ok()
     }
 }
 
-async fn serve<I, O, F>(lines: Arc<Mutex<Lines<I, O>>>, key: i32, work: impl Fn(Vec<I>) -> F)
-where
+async fn serve<I, O, F>(
+    lines: Arc<Mutex<Lines<I, O>>>,
+    key: i32,
+    pace: Pace,
+    work: impl Fn(Vec<I>) -> F,
+) where
     F: Future<Output = Result<Vec<O>>>,
 {
     let close_if_empty = || {
@@ -72,8 +95,8 @@ where
         if is_over {
             return;
         }
-        for _ in 0..MOST_PAUSES {
-            tokio::time::sleep(PAUSE).await;
+        for _ in 0..pace.most_pauses {
+            tokio::time::sleep(pace.pause).await;
             if lock(&lines).get(&key).is_none_or(|line| !(2..ENOUGH).contains(&line.len())) {
                 break;
             }
@@ -102,11 +125,11 @@ mod tests {
 
     #[tokio::test]
     async fn callers_with_one_key_share_the_work_and_its_failure() {
-        let gather = Gather::default();
+        let gather = Gather::for_people();
         let ask = |(key, item)| gather.join(key, item, with_sum);
         let answers = join_all([(1, 1), (2, 10), (1, 2), (3, 0), (3, 5)].map(ask)).await;
         assert_eq!(answers, [Some((1, 3)), Some((10, 10)), Some((2, 3)), None, None]);
         assert_eq!([ask((3, 4)).await, ask((2, 6)).await], [Some((4, 4)), Some((6, 6))]);
-        assert!(!lock(&gather.0).contains_key(&2));
+        assert!(!lock(&gather.lines).contains_key(&2));
     }
 }

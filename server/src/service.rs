@@ -26,6 +26,7 @@ use crate::app::{App, Shared, Site};
 use crate::clock::Clock;
 use crate::connections::{self, Handle};
 use crate::database::{self, Location};
+use crate::gather::Gather;
 use crate::notify::{Courier, Delivery};
 use crate::telemetry::{Retention, Store, compaction, rebuild, retention};
 use crate::tls::{self, Certificates};
@@ -105,7 +106,8 @@ async fn serve(
         scheduler: Scheduler::new(store.pool.clone()),
         store,
         intake: Default::default(),
-        agents: Default::default(),
+        agents: Gather::for_agents(),
+        callers: Gather::for_people(),
         courier: Courier::new(&settings.delivery, own_url(settings, address))?,
         site: Site {
             public_url: settings.public_url.clone(),

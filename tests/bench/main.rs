@@ -27,6 +27,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
+/// The generator shares the cores with what it measures.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures the agent, ingest, memory, queries, rules, scheduling, sharing, costs and a connector, and fails if a target is missed.
 #[derive(Parser)]
 struct Flags {

@@ -1,7 +1,5 @@
 //! Bearer tokens. The API never reads cookies, so another site cannot call it as a signed-in user.
 
-use std::time::Instant;
-
 use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::HeaderMap;
@@ -11,7 +9,6 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::body;
-use super::latest::Latest;
 use super::problem::Problem;
 use crate::accounts::tokens::{self, Bearer};
 use crate::accounts::{Access, Permission, secret};
@@ -68,11 +65,16 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
 pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Result<Bearer> {
     let secret = secret(headers)?;
     app.rates.precheck(secret)?;
-    let of_agent =
-        if any_of == [Permission::Ingest] { look_up_with_others(app, secret).await } else { None };
-    let bearer = match of_agent {
+    let others = if any_of == [Permission::Ingest] { &app.agents } else { &app.callers };
+    let (pool, clock) = (app.store.pool.clone(), app.store.clock.clone());
+    let look_up = move |hashes| tokens::bearers(pool.clone(), hashes, clock.now());
+    let bearer = match others.join(0, secret::hash(secret), look_up).await.flatten() {
         Some(bearer) => bearer,
-        None => look_up(app, secret).await?,
+        // Alone, it learns why.
+        None => {
+            let _slot = LOOKUPS.enter().await?;
+            tokens::bearer(&app.store.pool, secret, app.store.clock.now()).await?
+        }
     };
     requests::note_caller(&bearer.access);
     app.rates.count(&bearer.home, &bearer.access, secret)?;
@@ -85,24 +87,6 @@ pub async fn admit(app: &App, headers: &HeaderMap, any_of: &[Permission]) -> Res
         )));
     }
     Ok(bearer)
-}
-
-/// Each host has a token of its own, and no agent minds a short wait.
-async fn look_up_with_others(app: &App, secret: &str) -> Option<Bearer> {
-    let (pool, clock) = (app.store.pool.clone(), app.store.clock.clone());
-    app.agents
-        .join(0, secret::hash(secret), move |hashes| {
-            tokens::bearers(pool.clone(), hashes, clock.now())
-        })
-        .await?
-}
-
-/// A burst of requests with one token shares its lookups.
-async fn look_up(app: &App, secret: &str) -> Result<Bearer> {
-    static LATEST: Latest<Bearer> = Latest::new();
-    let (arrived, hash) = (Instant::now(), secret::hash(secret));
-    let _slot = LOOKUPS.enter().await?;
-    LATEST.read(hash, arrived, tokens::bearer(&app.store.pool, secret, app.store.clock.now())).await
 }
 
 impl FromRequestParts<App> for Bearer {

@@ -19,7 +19,6 @@ mod history;
 mod hosts;
 mod imports;
 mod ingest;
-mod latest;
 mod mcp;
 mod members;
 mod metrics;

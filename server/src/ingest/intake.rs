@@ -48,11 +48,16 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
 pub struct Intake {
     /// For a host's id.
     bookings: Gather<(String, Window), Vec<Booking>>,
     appends: Gather<Steady, bool>,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Self { bookings: Gather::for_agents(), appends: Gather::for_agents() }
+    }
 }
 
 /// One batch's way through the intake.

@@ -17,7 +17,7 @@ impl Level {
         self as i64
     }
 
-    /// The level that is built from this one. Minutes and quarter-hours both come from the log.
+    /// The level that must be rebuilt after this one. Minutes have no marks apart from their quarter-hour's.
     pub fn parent(self) -> Option<Self> {
         match self {
             Self::Quarter => Some(Self::Hour),

@@ -97,20 +97,22 @@ async fn rebuild(store: &Store, at: Address) -> Result<bool> {
     }
     let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(false) };
     let window = Window { from: at.bucket, to: at.bucket + at.level.seconds() };
-    let mut ended = true;
-    match at.level {
-        Level::SixHours => {
-            from_finer(store, &mut db, at, Span { level: Level::Hour, window }).await?
+    let now = store.clock.unix();
+    let ended = at.level != Level::Quarter || window.to <= now - SETTLE_SECONDS;
+    let finer = match at.level {
+        Level::SixHours => Some(Level::Hour),
+        Level::Hour => Some(Level::Quarter),
+        // An hour early, so that no query misses a minute at the edge of those that are kept.
+        _ if window.to > store.retention.minutes_kept_from(now) - HOUR => {
+            minutes_from_samples(store, &mut db, at, minutes).await?;
+            (window.from >= store.retention.minutes_kept_from(now)).then_some(Level::Minute)
         }
-        Level::Hour => {
-            from_finer(store, &mut db, at, Span { level: Level::Quarter, window }).await?
-        }
-        Level::Quarter | Level::Minute => {
-            let now = store.clock.unix();
-            ended = window.to <= now - SETTLE_SECONDS;
-            let minutes_kept = window.to > store.retention.minutes_kept_from(now) - HOUR;
-            from_log(store, &mut db, at, if minutes_kept { minutes } else { 0 }, ended).await?;
-        }
+        _ => None,
+    };
+    match finer {
+        _ if !ended => {}
+        Some(level) => from_finer(store, &mut db, at, Span { level, window }).await?,
+        None => from_samples(store, &mut db, at, window).await?,
     }
     let parent =
         at.level.parent().map(|level| Address { level, bucket: level.floor(at.bucket), ..at });
@@ -127,30 +129,27 @@ pub(super) async fn try_lock(db: &mut PgConnection, at: Address) -> Result<bool>
     Ok(query.bind(at.organisation_id).bind(at.block).fetch_one(db).await?)
 }
 
-/// Builds the marked minutes of a quarter-hour, and the quarter-hour itself once it has ended.
-async fn from_log(
+/// Builds the marked minutes of a quarter-hour.
+async fn minutes_from_samples(
     store: &Store,
     db: &mut PgConnection,
     at: Address,
     minutes: u16,
-    ended: bool,
 ) -> Result<()> {
-    let (first, end) = match ended {
-        true => (0, 15),
-        false => (minutes.trailing_zeros(), u16::BITS - minutes.leading_zeros()),
-    };
+    if minutes == 0 {
+        return Ok(());
+    }
     let after = |minutes: u32| at.bucket + i64::from(minutes) * 60;
-    let window = Window { from: after(first), to: after(end) };
-    let mut quarter = RollupBuilder::default();
+    let window = Window {
+        from: after(minutes.trailing_zeros()),
+        to: after(u16::BITS - minutes.leading_zeros()),
+    };
     let mut open: Option<(Address, RollupBuilder)> = None;
     let mut built = Vec::new();
     {
         let mut samples =
             pin!(samples::read(db, at.organisation_id, at.block, None, window).await?);
         while let Some((entry, counted_seconds)) = samples.try_next().await? {
-            if ended {
-                quarter.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
-            }
             let bucket = Level::Minute.bucket_of(entry.time);
             if let Some((address, minute)) = open.take_if(|(open, _)| open.bucket != bucket) {
                 built.push(pack(store, address, minute).await?);
@@ -162,13 +161,30 @@ async fn from_log(
             }
         }
     }
-    for (address, builder) in open.into_iter().chain(ended.then_some((at, quarter))) {
-        built.push(pack(store, address, builder).await?);
+    if let Some((address, minute)) = open {
+        built.push(pack(store, address, minute).await?);
     }
     for rows in built {
         rows.write(db).await?;
     }
     Ok(())
+}
+
+async fn from_samples(
+    store: &Store,
+    db: &mut PgConnection,
+    at: Address,
+    window: Window,
+) -> Result<()> {
+    let mut builder = RollupBuilder::default();
+    {
+        let mut samples =
+            pin!(samples::read(db, at.organisation_id, at.block, None, window).await?);
+        while let Some((entry, counted_seconds)) = samples.try_next().await? {
+            builder.add_sample(&entry.sample, entry.interval_seconds, counted_seconds);
+        }
+    }
+    pack(store, at, builder).await?.write(db).await
 }
 
 async fn from_finer(store: &Store, db: &mut PgConnection, at: Address, span: Span) -> Result<()> {
