@@ -16,14 +16,15 @@ use sqlx::{Connection, PgConnection};
 
 use crate::fleet::{self, Fleet};
 
-/// A larger fleet's older days have a sample for each hour, and only the coarsest rows, which are all that is read.
+/// A larger fleet has one day written, and copies of it before that.
 const MOST_GPUS_IN_FULL: u64 = 20_000;
-/// The rules read hours for this long.
-const IN_FULL_SECONDS: i64 = 42 * HOUR;
+/// The rules read hours for this long. Older copies have only the coarsest rows, which are all that is read.
+const FINE_SECONDS: i64 = 42 * HOUR;
 
 async fn open(database_url: &str, sample_days: u16) -> Result<Store> {
-    let options =
-        database_url.parse::<PgConnectOptions>()?.options([("synchronous_commit", "off")]);
+    let options = database_url
+        .parse::<PgConnectOptions>()?
+        .options([("synchronous_commit", "off"), ("plan_cache_mode", "force_generic_plan")]);
     let retention = Retention { sample_days, ..Retention::default() };
     Ok(Store::open(database::open(options).await?, Clock::system(), retention).await?)
 }
@@ -39,37 +40,42 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
         blocks.entry(place.block).or_default().push(host);
     }
     let (store, end) = (Arc::new(store), window.to);
-    let six_hours = (window.from..end).step_by(6 * HOUR as usize);
-    let finest =
-        |from| if is_large && from < end - IN_FULL_SECONDS { Level::Hour } else { Level::Quarter };
+    let start = if is_large { Level::SixHours.floor(end - DAY) } else { window.from };
+    let six_hours = (start..end).step_by(6 * HOUR as usize);
     let periods =
-        six_hours.map(|from| (finest(from), Window { from, to: end.min(from + 6 * HOUR) }));
+        six_hours.map(|from| (Level::Quarter, Window { from, to: end.min(from + 6 * HOUR) }));
     // Queries read minutes only for the last hour, and where a day's window begins.
-    let minutes = [end - DAY, end - DAY + HOUR, end - HOUR]
-        .map(|from| (Level::Minute, Window { from, to: from + HOUR }));
-    let is_recent = store.clock.unix() - end < HOUR;
-    let jobs =
-        periods.chain(minutes.into_iter().filter(|_| is_recent)).flat_map(|(level, window)| {
-            let writer = |(&block, hosts): (&i32, &Vec<u64>)| {
-                let (store, hosts) = (Arc::clone(&store), hosts.clone());
-                Writer {
-                    store,
-                    organisation,
-                    block,
-                    hosts,
-                    level,
-                    window,
-                    uneven: if is_large {
-                        level == Level::Quarter && window.to > end - DAY
-                    } else {
-                        window.to > end - 2 * DAY
-                    },
-                }
-            };
-            Vec::from_iter(blocks.iter().map(writer))
-        });
+    let last_hour = Window { from: end - HOUR, to: end };
+    let minutes = (store.clock.unix() - end < HOUR).then_some((Level::Minute, last_hour));
+    let jobs = periods.chain(minutes).flat_map(|(level, window)| {
+        let uneven = window.to > end - 2 * DAY && !(is_large && level == Level::Minute);
+        let writer = |(&block, hosts): (&i32, &Vec<u64>)| {
+            let (store, hosts) = (Arc::clone(&store), hosts.clone());
+            Writer { store, organisation, block, hosts, level, window, uneven }
+        };
+        Vec::from_iter(blocks.iter().map(writer))
+    });
     let done = stream::iter(jobs).map(|writer| async { tokio::spawn(writer.write()).await? });
     done.buffer_unordered(3).try_collect::<()>().await?;
+    for earlier in [DAY - HOUR, DAY - 2 * HOUR] {
+        copy_rollups(&store, Level::Minute, last_hour, earlier).await?;
+    }
+    for level in [Level::Quarter, Level::Hour, Level::SixHours] {
+        let oldest = if level == Level::SixHours {
+            window.from
+        } else {
+            window.from.max(end - FINE_SECONDS)
+        };
+        for earlier in (1..).map(|days| days * DAY).take_while(|own| start + DAY - own > oldest) {
+            copy_rollups(
+                &store,
+                level,
+                Window { from: start.max(oldest + earlier), to: start + DAY },
+                earlier,
+            )
+            .await?;
+        }
+    }
     let reported = sqlx::query("UPDATE hosts SET reported = int8multirange(int8range($1, $2))");
     reported.bind(window.from).bind(window.to).execute(&store.pool).await?;
     sqlx::raw_sql("ANALYZE; CHECKPOINT").execute(&store.pool).await?;
@@ -77,21 +83,42 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
     Ok(())
 }
 
+async fn copy_rollups(
+    store: &Store,
+    level: Level,
+    window: Window,
+    earlier_seconds: i64,
+) -> Result<()> {
+    let query = sqlx::query(
+        "INSERT INTO rollups SELECT organisation_id, level, bucket - $4, block, merged, core, metric_ids, metric_offsets, metrics
+         FROM rollups WHERE level = $1 AND bucket >= $2 AND bucket < $3",
+    );
+    query
+        .bind(level)
+        .bind(window.from)
+        .bind(window.to)
+        .bind(earlier_seconds)
+        .execute(&store.pool)
+        .await?;
+    Ok(())
+}
+
 /// Copies the rollups and the workloads of a period into as many periods before it.
 pub async fn repeat(database_url: &str, from: i64, seconds: i64, times: i64) -> Result<()> {
-    const ROLLUPS: &str = "
-        INSERT INTO rollups SELECT organisation_id, level, bucket - $3, block, merged, core, metric_ids, metric_offsets, metrics
-        FROM rollups WHERE level > 60 AND bucket >= $1 AND bucket < $2";
     const WORKLOADS: &str = "
         INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id, first_time, last_time, blocks)
         SELECT organisation_id, digest, cluster, key || $3, kind, name, tag_set_id, first_time - $3, last_time - $3, blocks
         FROM workloads WHERE first_time >= $1 AND first_time < $2";
     let store = open(database_url, ((times + 2) * seconds / DAY).try_into()?).await?;
-    for (time, copy) in (1..=times).flat_map(|time| [(time, ROLLUPS), (time, WORKLOADS)]) {
-        sqlx::query(copy)
-            .bind(from)
-            .bind(from + seconds)
-            .bind(time * seconds)
+    let window = Window { from, to: from + seconds };
+    for earlier in (1..=times).map(|time| time * seconds) {
+        for level in [Level::Quarter, Level::Hour, Level::SixHours] {
+            copy_rollups(&store, level, window, earlier).await?;
+        }
+        sqlx::query(WORKLOADS)
+            .bind(window.from)
+            .bind(window.to)
+            .bind(earlier)
             .execute(&store.pool)
             .await?;
     }
@@ -141,9 +168,6 @@ impl Writer {
                 let rollup = builder.finish();
                 if let Some(parent) = level.parent() {
                     coarser.entry(parent.floor(bucket)).or_default().add_rollup(&rollup);
-                }
-                if (level, self.level) == (Level::Hour, Level::Hour) {
-                    continue;
                 }
                 let (organisation_id, block) = (self.organisation, self.block);
                 let at = Address { organisation_id, block, level, bucket };
