@@ -39,6 +39,7 @@ CREATE TABLE hosts (
 ) WITH (fillfactor = 60);
 
 CREATE INDEX ON hosts (organisation_id, changed_by);
+CREATE INDEX ON hosts (organisation_id, last_long_sample_time) WHERE last_long_sample_time IS NOT NULL;
 CREATE INDEX ON hosts (same_as) WHERE same_as IS NOT NULL;
 
 -- Three dictionaries. Tag sets and devices never change: new tags make a new row, so history keeps

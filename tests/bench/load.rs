@@ -15,8 +15,9 @@ use reqwest::{Certificate, Client};
 
 use crate::fleet::{self, Fleet, INTERVAL_SECONDS};
 
-/// Twice what the server decodes at once, so that it always has more waiting.
-const BACKLOG_SENDERS: usize = 16;
+/// So many that the server always has more waiting, and so few that it turns none away.
+const BACKLOG_SENDERS: usize = 48;
+const SENDERS_OF_ONE_SAMPLE: usize = 600;
 
 /// As the server says with a 503.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -50,7 +51,12 @@ impl Agents {
     pub async fn send_backlog(&self, window: Window, interval_seconds: i64) -> Result<()> {
         let pushes = stream::iter(0..self.clients.len() as u64)
             .map(|host| self.push(host, window, interval_seconds));
-        pushes.buffer_unordered(BACKLOG_SENDERS).try_collect().await
+        let senders = if window.seconds() > interval_seconds {
+            BACKLOG_SENDERS
+        } else {
+            SENDERS_OF_ONE_SAMPLE
+        };
+        pushes.buffer_unordered(senders).try_collect().await
     }
 
     pub async fn send_live(&self, window: Window) -> Result<()> {

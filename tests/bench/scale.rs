@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::fleet::{Fleet, INTERVAL_SECONDS};
+use crate::fleet::Fleet;
 use crate::site::{
     DAY_PAGE, FACETS, FUNNEL, HOUR_PAGE, OVERVIEW, RECOMMENDATIONS, Site, TEAM_PAGE, WORKLOADS,
 };
@@ -24,8 +24,7 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
     let from = site.known.to;
     site.catch_up(60)?;
     site.wait_until_counted(from)?;
-    site.catch_up(60)?;
-    site.catch_up(INTERVAL_SECONDS)?;
+    site.close_in()?;
 
     println!("Live for {} minutes, with queries towards the end", flags.minutes);
     let run = |site: &Site, report: &mut Report| {

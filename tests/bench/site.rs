@@ -83,6 +83,19 @@ impl Site {
         }
     }
 
+    /// One sample from each host at a time, each as long as is needed, until the fleet is on time.
+    pub fn close_in(&mut self) -> Result<()> {
+        while let seconds @ 1.. = (last_tick() - self.known.to).min(60) {
+            let window = Window { from: self.known.to, to: self.known.to + seconds };
+            self.runtime.block_on(self.agents.send_backlog(window, seconds))?;
+            self.known.to = window.to;
+            if seconds == INTERVAL_SECONDS {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Also returns how long after it was due each push was answered.
     pub fn while_pushing<T>(
         &mut self,

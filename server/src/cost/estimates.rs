@@ -52,11 +52,20 @@ impl Family {
 
 /// Whether a model's name has all of these, as whole words in any case.
 pub fn has_words(model: &str, words: &[&str]) -> bool {
-    words.iter().all(|word| model.split([' ', '-', '_']).any(|own| own.eq_ignore_ascii_case(word)))
+    has_all(&words_of(model), words)
+}
+
+fn words_of(model: &str) -> Vec<&str> {
+    model.split([' ', '-', '_']).collect()
+}
+
+fn has_all(own: &[&str], words: &[&str]) -> bool {
+    words.iter().all(|word| own.iter().any(|own| own.eq_ignore_ascii_case(word)))
 }
 
 pub fn per_gpu_hour(model: &str, provider: Option<&str>) -> Option<f64> {
-    let family = FAMILIES.iter().find(|family| has_words(model, family.words))?;
+    let words = words_of(model);
+    let family = FAMILIES.iter().find(|family| has_all(&words, family.words))?;
     let provider = provider.unwrap_or_default();
     let listed = family.prices.iter().find(|(name, _)| name.eq_ignore_ascii_case(provider));
     Some(listed.map_or_else(|| family.fallback(), |&(_, price)| price))

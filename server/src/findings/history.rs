@@ -10,7 +10,7 @@ use super::watch::Watch;
 use crate::accounts::OrganisationId;
 use crate::error::Result;
 use crate::telemetry::rollups::{Bucket, Plan, Scan};
-use crate::telemetry::{Column, DAY, HOUR, Level, Rollup, Store, Wanted, Window, tags, xids};
+use crate::telemetry::{DAY, HOUR, Level, Rollup, Store, Wanted, Window, tags, xids};
 
 /// A host is judged while its data is this fresh, and for this long after older data arrives.
 const RECENT: i64 = HOUR / 2;
@@ -96,6 +96,7 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let Self { store, organisation, roster, .. } = *self;
         let counts = Vec::from_iter((0..roster.hosts.len()).map(counts));
+        let all_count = !counts.contains(&false);
         let hosts = roster.hosts.iter().zip(&counts).filter(|own| *own.1);
         let blocks = BTreeSet::from_iter(hosts.map(|(host, _)| host.trace.block));
         let metrics = if has_metrics { watch.metrics() } else { Vec::new() };
@@ -128,28 +129,53 @@ impl<'a> Reader<'a> {
         let mut rows = scan.rows();
         while let Some(Bucket { window, rollup }) = rows.try_next().await? {
             end_steps(watch, window.from);
-            self.learn(watch, &rollup).await?;
-            let place = |cell| Some((cell, (*self.places.get(&rollup.devices.id_at(cell))?)?));
-            let cells = (0..rollup.cells).filter_map(place);
-            let cells = Vec::from_iter(cells.filter(|&(_, gpu)| counts[roster.gpus[gpu].host]));
+            self.learn_owners(watch, &rollup).await?;
+            let mut cells = self.place(&rollup).await?;
+            if !all_count {
+                cells.retain(|&(_, gpu)| counts[roster.gpus[gpu].host]);
+            }
             watch.add(&rollup, window.to, &cells);
         }
         end_steps(watch, window.to);
         Ok(())
     }
 
-    async fn learn(&mut self, watch: &mut Watch<'_>, rollup: &Rollup) -> Result<()> {
-        let Self { store: Store { dictionary, .. }, organisation, .. } = *self;
-        let new = |ids: &Column, is_known: &dyn Fn(&i64) -> bool| {
-            let ids = (0..rollup.cells).map(|cell| ids.id_at(cell));
-            Vec::from_iter(BTreeSet::from_iter(ids.filter(|id| !is_known(id))))
-        };
-        let devices = new(&rollup.devices, &|id| self.places.contains_key(id));
-        for (id, entry) in dictionary.devices(organisation, &devices).await? {
+    /// Each cell whose GPU is still there, with that GPU's place in the roster.
+    async fn place(&mut self, rollup: &Rollup) -> Result<Vec<(usize, usize)>> {
+        let ids = Vec::from_iter((0..rollup.cells).map(|cell| rollup.devices.id_at(cell)));
+        let mut cells = Vec::with_capacity(ids.len());
+        let mut next = 0;
+        for run in ids.chunk_by(|a, b| a == b) {
+            let place = match self.places.get(&run[0]) {
+                Some(&place) => place,
+                None => self.learn_devices(&ids[next..]).await?,
+            };
+            cells.extend(
+                place
+                    .into_iter()
+                    .flat_map(|gpu| (next..next + run.len()).map(move |cell| (cell, gpu))),
+            );
+            next += run.len();
+        }
+        Ok(cells)
+    }
+
+    /// Returns the place of the first.
+    async fn learn_devices(&mut self, ids: &[i64]) -> Result<Option<usize>> {
+        let mut new =
+            Vec::from_iter(ids.iter().copied().filter(|id| !self.places.contains_key(id)));
+        new.dedup();
+        for (id, entry) in self.store.dictionary.devices(self.organisation, &new).await? {
             self.places.insert(id, self.roster.find_on(entry.host_id, &entry.uuid));
         }
+        Ok(ids.first().and_then(|id| *self.places.get(id)?))
+    }
+
+    async fn learn_owners(&mut self, watch: &mut Watch<'_>, rollup: &Rollup) -> Result<()> {
+        let Self { store: Store { dictionary, .. }, organisation, .. } = *self;
         if let Some(met) = &mut self.owners_met {
-            let owners = new(&rollup.owners, &|id| met.contains(id));
+            let ids = (0..rollup.cells).map(|cell| rollup.owners.id_at(cell));
+            let owners = Vec::from_iter(BTreeSet::from_iter(ids.filter(|id| !met.contains(id))));
             for (id, tags) in dictionary.tag_sets(organisation, &owners).await? {
                 let is_unbooked = tags.get("unbooked").is_some_and(|value| value == "true");
                 watch.unbooked_owners.extend(is_unbooked.then_some(id));

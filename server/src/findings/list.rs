@@ -322,7 +322,9 @@ pub async fn briefs(
     entries: Vec<String>,
 ) -> Result<BTreeMap<String, Brief>> {
     let mut sql = query.select("id, rule, reach", organisation, store.clock.now());
-    sql.push(" AND reach && ").push_bind(entries.clone());
+    // `&&` would compare every pair. This form hashes the entries once.
+    sql.push(" AND EXISTS (SELECT FROM unnest(reach) AS entry WHERE (entry IN (SELECT unnest(");
+    sql.push_bind(entries.clone()).push("))) IS TRUE)");
     sql.push(" ORDER BY gravity DESC, monthly_saving DESC NULLS LAST, id");
     let rows: Vec<(i64, String, Vec<String>)> = sql.build_query_as().fetch_all(&store.pool).await?;
     let (wanted, mut briefs) = (BTreeSet::from_iter(entries), BTreeMap::new());

@@ -23,8 +23,7 @@ pub struct Known {
     hosts: FxHashMap<i64, Arc<HostBrief>>,
     gpus: FxHashMap<Digest, u32>,
     assigned_sets: HashMap<Arc<Tags>, i64>,
-    /// By name, and by tag set to save looking the name up.
-    models: (HashMap<Option<String>, u32>, FxHashMap<i64, u32>),
+    models: HashMap<Option<String>, u32>,
 }
 
 #[derive(Clone)]
@@ -35,6 +34,8 @@ pub struct KnownDevice {
     pub gpu: u32,
     /// Equal for devices of one model.
     pub model: u32,
+    /// Of the same kind as the device in the slot before.
+    pub is_like_the_last: bool,
 }
 
 /// A rollup, with the slots of each cell.
@@ -59,7 +60,7 @@ impl Known {
             owners: vec![Arc::default()],
             device_slots: Slots::default(),
             owner_slots: Slots { all: FxHashMap::from_iter([(0, 0)]), recent: Vec::new() },
-            models: Default::default(),
+            models: HashMap::default(),
             hosts: FxHashMap::default(),
             gpus: FxHashMap::default(),
             assigned_sets: HashMap::default(),
@@ -105,17 +106,33 @@ impl Known {
             let briefs = hosts::briefs(store, organisation, &new_hosts).await?;
             self.hosts.extend(briefs.into_iter().map(|host| (host.asked, Arc::new(host))));
         }
-        self.devices.reserve(entries.len());
+        let mut last_kind = None;
         for (id, entry) in entries {
             let slot = self.devices.len() as u32;
-            let host = Arc::clone(self.hosts.get(&entry.host_id).context("a device has no host")?);
-            let entry = self.with_assigned_tags(entry, &host);
             let gpu = *self.gpus.entry(entry.gpu).or_insert(slot);
-            let (by_name, by_tag_set) = &mut self.models;
-            let by_name = || *by_name.entry(entry.tags.get("model").cloned()).or_insert(slot);
-            let model = *by_tag_set.entry(entry.tag_set_id).or_insert_with(by_name);
+            let is_like_the_last = last_kind.replace(entry.kind()) == Some(entry.kind());
+            let device = match self.devices.last().filter(|_| is_like_the_last) {
+                Some(KnownDevice { host, model, .. }) => {
+                    let (host, model) = (Arc::clone(host), *model);
+                    KnownDevice {
+                        entry: self.with_assigned_tags(entry, &host),
+                        host,
+                        gpu,
+                        model,
+                        is_like_the_last,
+                    }
+                }
+                None => {
+                    let host =
+                        Arc::clone(self.hosts.get(&entry.host_id).context("a device has no host")?);
+                    let entry = self.with_assigned_tags(entry, &host);
+                    let model =
+                        *self.models.entry(entry.tags.get("model").cloned()).or_insert(slot);
+                    KnownDevice { entry, host, gpu, model, is_like_the_last }
+                }
+            };
             self.device_slots.all.insert(id, slot);
-            self.devices.push(KnownDevice { entry, host, gpu, model });
+            self.devices.push(device);
         }
         Ok(())
     }

@@ -182,8 +182,13 @@ impl<'a> Sieve<'a> {
             self.owners.iter_mut().for_each(Vec::clear);
             self.by_tag_set.clear();
         }
+        let tells_devices_apart =
+            self.filter.depends_on_devices() || *self.grouping == Grouping::Device;
         for device in &known.devices[self.devices.len()..] {
-            let view = self.view_device(device)?;
+            let view = match self.devices.last() {
+                Some(&last) if device.is_like_the_last && !tells_devices_apart => last,
+                _ => self.view_device(device)?,
+            };
             self.devices.push(view);
         }
         if needs_owners(self.filter, self.grouping) {

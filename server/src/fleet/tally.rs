@@ -3,6 +3,7 @@
 
 use gpuherd_protocol::{Aggregation, Metric};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::coverage::Coverage;
 use super::known::{Cells, Known};
@@ -16,6 +17,9 @@ const MOST_PAIRS: usize = 3_600_000;
 /// More cells than this could take a leaf's effective time past 64 bits.
 const CELLS_BETWEEN_FOLDS: u64 =
     (1 << 63) / (Level::SixHours.seconds() as u64 * WHOLE as u64 * SM_STEPS);
+
+/// One GPU's, in order of group. Most have one.
+type Marks = SmallVec<[(u32, GpuMark); 1]>;
 
 pub struct Tally<'a> {
     pub sieve: Sieve<'a>,
@@ -32,8 +36,8 @@ pub struct Tally<'a> {
     unfolded_cells: u64,
     /// For each device.
     runs: Vec<Run>,
-    /// For each GPU, in order of group. `None` when nobody will ask how many GPUs there were.
-    marks: Option<Vec<Vec<(u32, GpuMark)>>>,
+    /// For each GPU. `None` when nobody will ask how many GPUs there were.
+    marks: Option<Vec<Marks>>,
     pairs: usize,
     groups: Vec<Option<Group>>,
 }
@@ -110,7 +114,7 @@ impl<'a> Tally<'a> {
         self.sieve.sift(known, cells, &mut kept)?;
         self.unfolded_cells += kept.len() as u64;
         self.runs.resize(known.devices.len(), NO_RUN);
-        self.marks.iter_mut().for_each(|marks| marks.resize(known.devices.len(), Vec::new()));
+        self.marks.iter_mut().for_each(|marks| marks.resize_with(known.devices.len(), Marks::new));
         for Kept { cell, device, group } in &mut kept {
             if self.runs[*device as usize].group != *group {
                 self.start_run(known, *device, *group);

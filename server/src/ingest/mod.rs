@@ -8,7 +8,7 @@ mod own_use;
 mod parts;
 mod validate;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use gpuherd_protocol::{Batch, Receipt, Tags, limits};
 
@@ -131,14 +131,18 @@ async fn device_ids<'a>(
     batch: &'a Batch,
     host: HostPlace,
 ) -> Result<BTreeMap<&'a str, i64>> {
-    let mut tags = vec![batch.host.tags.clone(); batch.devices.len()];
-    for (tags, device) in tags.iter_mut().zip(&batch.devices) {
-        tags.insert("model".to_owned(), device.model.clone());
-    }
+    let models = BTreeSet::from_iter(batch.devices.iter().map(|device| &device.model));
+    let with_model = |&model: &&String| {
+        let mut tags = batch.host.tags.clone();
+        tags.insert("model".to_owned(), model.clone());
+        tags
+    };
+    let tags = Vec::from_iter(models.iter().map(with_model));
     let tag_sets = store.dictionary.tag_set_ids(organisation, &Vec::from_iter(&tags)).await?;
-    let devices = batch.devices.iter().zip(tag_sets).map(|(device, tag_set_id)| NewDevice {
+    let tag_sets = BTreeMap::from_iter(models.into_iter().zip(tag_sets));
+    let devices = batch.devices.iter().map(|device| NewDevice {
         host_id: host.id,
-        tag_set_id,
+        tag_set_id: tag_sets[&device.model],
         uuid: &device.uuid,
         index: device.index,
         memory_total_bytes: device.memory_total_bytes.filter(|&bytes| parts::is_memory(bytes)),

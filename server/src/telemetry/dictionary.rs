@@ -70,6 +70,13 @@ pub struct DeviceEntry {
     pub tags: Arc<Tags>,
 }
 
+impl DeviceEntry {
+    /// Equal for those that differ only in their UUID and index.
+    pub fn kind(&self) -> impl Eq + Hash + use<> {
+        (self.host_id, self.tag_set_id, self.memory_total_bytes, self.core_count)
+    }
+}
+
 struct Lookup<'e, T> {
     /// Of every entry, in order.
     digests: Vec<Digest>,
@@ -103,11 +110,14 @@ impl Dictionary {
         }
         limits::admit_host(&self.pool, organisation, key, now).await?;
         let place = sqlx::query_as(
-            "INSERT INTO hosts (organisation_id, key, block, received_at)
-             SELECT $1, $2, count(*) / $3, $4 FROM hosts
-             WHERE organisation_id = $1 AND imported IS NULL
-             ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
-             RETURNING id, block",
+            "WITH known AS (SELECT id, block FROM hosts WHERE organisation_id = $1 AND key = $2),
+             new AS (
+                 INSERT INTO hosts (organisation_id, key, block, received_at)
+                 SELECT $1, $2, (SELECT count(*) FROM hosts WHERE organisation_id = $1 AND imported IS NULL) / $3, $4
+                 WHERE NOT EXISTS (TABLE known)
+                 ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
+                 RETURNING id, block)
+             TABLE known UNION ALL TABLE new",
         )
         .bind(organisation)
         .bind(key)

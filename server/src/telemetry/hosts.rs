@@ -271,12 +271,15 @@ pub async fn briefs(
     numbers: &[i64],
 ) -> Result<Vec<HostBrief>> {
     let query = sqlx::query_as(
-        "SELECT asked, id AS number, key AS id, coalesce(description ->> 'name', key) AS name,
-                life IS NOT DISTINCT FROM 'personal' AS personal,
-                (SELECT tags FROM assigned_tags
-                 WHERE organisation_id = $1 AND host = description ->> 'name') AS assigned_tags
-         FROM (SELECT id AS asked, coalesce(same_as, id) AS id FROM hosts
-               WHERE organisation_id = $1 AND id = ANY($2)) AS shown JOIN hosts USING (id)",
+        "WITH asked AS NOT MATERIALIZED (SELECT * FROM hosts WHERE organisation_id = $1 AND id = ANY($2))
+         SELECT asked, id AS number, key AS id, coalesce(name, key) AS name,
+                life IS NOT DISTINCT FROM 'personal' AS personal, tags AS assigned_tags
+         FROM (SELECT id, id, key, description ->> 'name', life FROM asked WHERE same_as IS NULL
+               UNION ALL
+               SELECT asked.id, agent.id, agent.key, agent.description ->> 'name', agent.life
+               FROM asked JOIN hosts AS agent ON agent.id = asked.same_as
+               WHERE asked.same_as IS NOT NULL) AS shown (asked, id, key, name, life)
+         LEFT JOIN assigned_tags ON organisation_id = $1 AND host = name",
     );
     Ok(query.bind(organisation).bind(numbers).fetch_all(&store.pool).await?)
 }

@@ -42,9 +42,7 @@ impl Rows {
         let mut first_of_kind = FxHashMap::default();
         let mut stand_ins = FxHashMap::default();
         for (id, entry) in store.dictionary.devices(at.organisation_id, &ids).await? {
-            let kind =
-                (entry.host_id, entry.tag_set_id, entry.memory_total_bytes, entry.core_count);
-            stand_ins.insert(id, *first_of_kind.entry(kind).or_insert(id));
+            stand_ins.insert(id, *first_of_kind.entry(entry.kind()).or_insert(id));
         }
         let pack = move || {
             let merged = rollup.merged(|device| stand_ins.get(&device).copied().unwrap_or(device));
