@@ -58,7 +58,9 @@ impl Trust {
 
 pub fn install_crypto() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with cc alone")]
-    let provider = crypto::ring::default_provider();
+    let mut provider = crypto::ring::default_provider();
+    // The client's first choice stands. P-384 takes milliseconds, which a server cannot spare for a whole fleet.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     // This fails only if one is installed already, which serves as well.
     provider.clone().install_default().ok();
     Arc::new(provider)

@@ -57,11 +57,6 @@ pub enum Certificates {
     Generated { names: Vec<String>, authority: CertificateDer<'static>, key_pem: String },
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with cc alone")]
-pub fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
 impl Certificates {
     pub async fn open(source: &Source, pool: &PgPool, data_dir: &Path) -> Result<Self> {
         let certificates = match source.clone() {
@@ -100,7 +95,7 @@ impl Certificates {
                 (vec![leaf, authority.clone()], key)
             }
         };
-        let mut config = ServerConfig::builder_with_provider(provider().into())
+        let mut config = ServerConfig::builder_with_provider(gpuherd_client::install_crypto())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)

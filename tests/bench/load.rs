@@ -1,5 +1,6 @@
 //! Pushes as the fleet's agents would: zstd-compressed JSON, over one HTTPS connection for each host.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -21,6 +22,10 @@ const SENDERS_OF_ONE_SAMPLE: usize = 600;
 
 /// As the server says with a 503.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+thread_local! {
+    static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+}
 
 pub struct Agents {
     clients: Vec<Client>,
@@ -106,7 +111,8 @@ impl Agents {
         let ends = (window.from..=window.to).step_by(interval_seconds as usize).skip(1);
         let ends = ends.filter(|&end| !self.has_gaps || !fleet::is_silent(host, end));
         let batch = fleet::batch(host, ends.map(|end| (end, interval_seconds as u32)));
-        Ok(zstd::bulk::compress(&serde_json::to_vec(&batch)?, 1)?)
+        let json = serde_json::to_vec(&batch)?;
+        Ok(ZSTD.with_borrow_mut(|zstd| zstd.compress(&json))?)
     }
 
     async fn push(&self, host: u64, window: Window, interval_seconds: i64) -> Result<()> {

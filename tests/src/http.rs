@@ -1,15 +1,10 @@
 //! A client that keeps every answer, refusals too, for a test to look at.
 
+use gpuherd_client::install_crypto;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method};
 use serde_json::Value;
-
-pub fn install_crypto() {
-    #[expect(deprecated, reason = "the programs under test use it too")]
-    let provider = rustls::crypto::ring::default_provider();
-    provider.install_default().ok();
-}
 
 #[derive(Clone)]
 pub struct Api {

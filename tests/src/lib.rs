@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use self::agent::Agent;
 pub use self::browser::{Browser, key};
-pub use self::http::{Api, Reply, install_crypto};
+pub use self::http::{Api, Reply};
 pub use self::identity_provider::IdentityProvider;
 pub use self::kube_api::KubeApi;
 pub use self::kubelet::Kubelets;
@@ -32,6 +32,7 @@ pub use self::server::{ADMIN_TOKEN, STORED_SAMPLES, Server};
 pub use self::slurm::Slurm;
 pub use self::small_disk::SmallDisk;
 pub use self::visitor::{EMAIL, PASSWORD, Visitor};
+pub use gpuherd_client::install_crypto;
 
 /// Generous, since it is reached only when a test fails.
 const PATIENCE: Duration = Duration::from_secs(120);

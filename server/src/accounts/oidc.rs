@@ -71,7 +71,7 @@ struct Unreachable(anyhow::Error);
 
 impl Provider {
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        _ = crate::tls::provider().install_default();
+        gpuherd_client::install_crypto();
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         let http =
             http.timeout(PATIENCE).user_agent("gpuherd").pool_max_idle_per_host(0).build()?;

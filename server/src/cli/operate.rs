@@ -176,7 +176,7 @@ pub async fn delete_account(AccountFlags { email, database }: AccountFlags) -> R
 }
 
 pub async fn health(flags: &serve::Flags) -> Result<()> {
-    _ = crate::tls::provider().install_default();
+    gpuherd_client::install_crypto();
     let url = flags.local_url()? + "/readyz";
     // Nothing secret is sent, and the certificate need not name this machine's own address.
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);

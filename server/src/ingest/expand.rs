@@ -1,12 +1,17 @@
 //! Decompression, with a limit on the result.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
 use gpuherd_protocol::limits::BODY_BYTES;
 
 use crate::error::{Error, Result};
+
+thread_local! {
+    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -34,7 +39,9 @@ impl Encoding {
             Self::Identity => self.expand(body).ok()?,
             Self::Gzip => read_limited(MultiGzDecoder::new(body), most_bytes).ok()?.into(),
             // In one go, it needs no window.
-            Self::Zstd => zstd::bulk::decompress(body, most_bytes).ok()?.into(),
+            Self::Zstd => {
+                ZSTD.with_borrow_mut(|zstd| zstd.decompress(body, most_bytes)).ok()?.into()
+            }
         };
         (1..=most_bytes).contains(&text.len()).then_some(text)
     }

@@ -57,7 +57,7 @@ pub struct Courier {
 
 impl Courier {
     pub fn new(Delivery { mail, allowed }: &Delivery, site_url: String) -> anyhow::Result<Self> {
-        _ = crate::tls::provider().install_default();
+        gpuherd_client::install_crypto();
         let guard = Guard::new(allowed);
         let http = || {
             let builder = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
