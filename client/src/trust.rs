@@ -58,9 +58,7 @@ impl Trust {
 
 pub fn install_crypto() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with cc alone")]
-    let mut provider = crypto::ring::default_provider();
-    // The client's first choice stands. P-384 takes milliseconds, which a server cannot spare for a whole fleet.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let provider = crypto::ring::default_provider();
     // This fails only if one is installed already, which serves as well.
     provider.clone().install_default().ok();
     Arc::new(provider)

@@ -10,7 +10,7 @@ use axum_server::tls_rustls::RustlsConfig;
 use chrono::{Datelike, TimeDelta, Utc};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    KeyUsagePurpose,
 };
 use ring::digest::{SHA256, digest};
 use rustls::ServerConfig;
@@ -115,14 +115,9 @@ impl Certificates {
     }
 }
 
-/// With rcgen's default of P-384, handshakes would be most of the work when a fleet connects.
-fn new_key() -> Result<KeyPair> {
-    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
-}
-
 /// The certificate and the key. The first replica to offer an authority decides it.
 async fn stored_authority(pool: &PgPool) -> Result<(String, String)> {
-    let key = new_key()?;
+    let key = KeyPair::generate()?;
     let stored = sqlx::query_as(
         "INSERT INTO certificate_authority (certificate_pem, key_pem) VALUES ($1, $2)
          ON CONFLICT (only_row) DO UPDATE SET only_row = true
@@ -149,7 +144,7 @@ fn issue(
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
     let issuer = Issuer::new(authority_params(), KeyPair::from_pem(authority_key_pem)?);
-    let key = new_key()?;
+    let key = KeyPair::generate()?;
     Ok((params.signed_by(&key, &issuer)?.der().clone(), key.into()))
 }
 

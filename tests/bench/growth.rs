@@ -8,7 +8,7 @@ use gpuherd::telemetry::DAY;
 use gpuherd_tests::{Server, eventually};
 use serde_json::json;
 
-use crate::fleet::{Fleet, INTERVAL_SECONDS};
+use crate::fleet::Fleet;
 use crate::site::{
     DAY_PAGE, FACETS, FUNNEL, HOUR_PAGE, MONTH_PAGE, OVERVIEW, Query, RECOMMENDATIONS, Site,
     TEAM_PAGE, WORKLOADS,
@@ -43,7 +43,7 @@ const QUERIES: [Query; 12] = [
 
 pub fn measure(report: &mut Report) -> Result<()> {
     let mut site = Site::start(Fleet::of(GPUS), DAYS)?;
-    site.catch_up(INTERVAL_SECONDS)?;
+    site.catch_up()?;
     site.server.api.put("/api/v1/teams/guest", &json!({})).json();
     ask_and_release(&site.server);
     eventually(
@@ -79,7 +79,7 @@ fn round(site: &mut Site, report: &mut Report) -> Result<Vec<(&'static str, f64)
             site.server.select(&format!("SELECT count(*)::text FROM {table}"))[0].parse()?;
         report.line(table, count, "rows", None);
     }
-    site.catch_up(INTERVAL_SECONDS)?;
+    site.catch_up()?;
     let measure = |site: &Site| {
         let before = Usage::of(&site.server)?;
         std::thread::sleep(Duration::from_secs(30));

@@ -18,7 +18,6 @@ use crate::fleet::{self, Fleet, INTERVAL_SECONDS};
 
 /// So many that the server always has more waiting, and so few that it turns none away.
 const BACKLOG_SENDERS: usize = 48;
-const SENDERS_OF_ONE_SAMPLE: usize = 600;
 
 /// As the server says with a 503.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -27,11 +26,17 @@ thread_local! {
     static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
 }
 
+pub fn last_tick() -> i64 {
+    Utc::now().timestamp() / INTERVAL_SECONDS * INTERVAL_SECONDS
+}
+
 pub struct Agents {
     clients: Vec<Client>,
     url: String,
     token: String,
     pub has_gaps: bool,
+    /// Live hosts begin one after another over this time, and cover what they have missed with long samples.
+    pub joining: Duration,
 }
 
 impl Agents {
@@ -49,6 +54,7 @@ impl Agents {
             url: format!("{}/api/v1/ingest", server.url),
             token: server.new_agent_token(),
             has_gaps: false,
+            joining: Duration::ZERO,
         })
     }
 
@@ -56,12 +62,7 @@ impl Agents {
     pub async fn send_backlog(&self, window: Window, interval_seconds: i64) -> Result<()> {
         let pushes = stream::iter(0..self.clients.len() as u64)
             .map(|host| self.push(host, window, interval_seconds));
-        let senders = if window.seconds() > interval_seconds {
-            BACKLOG_SENDERS
-        } else {
-            SENDERS_OF_ONE_SAMPLE
-        };
-        pushes.buffer_unordered(senders).try_collect().await
+        pushes.buffer_unordered(BACKLOG_SENDERS).try_collect().await
     }
 
     pub async fn send_live(&self, window: Window) -> Result<()> {
@@ -90,7 +91,7 @@ impl Agents {
     async fn send_until(&self, from: i64, is_past: impl Fn(i64) -> bool) -> Result<Vec<Duration>> {
         let (hosts, began_ms) = (self.clients.len() as i64, Utc::now().timestamp_millis());
         let of_host = async |host: i64| -> Result<Vec<Duration>> {
-            let mut times = Vec::new();
+            let (from, mut times) = (self.join(host.cast_unsigned(), from).await?, Vec::new());
             for from in (from..).step_by(INTERVAL_SECONDS as usize) {
                 let to = from + INTERVAL_SECONDS;
                 let due_ms = began_ms.max(to * 1_000 + INTERVAL_SECONDS * 1_000 * host / hosts);
@@ -105,6 +106,19 @@ impl Agents {
             Ok(times)
         };
         Ok(try_join_all((0..hosts).map(of_host)).await?.concat())
+    }
+
+    /// Returns the end of the host's last sample.
+    async fn join(&self, host: u64, mut from: i64) -> Result<i64> {
+        if self.joining.is_zero() {
+            return Ok(from);
+        }
+        tokio::time::sleep(self.joining.mul_f64(host as f64 / self.clients.len() as f64)).await;
+        while let seconds @ 1.. = (last_tick() - from).min(60) {
+            self.push(host, Window { from, to: from + seconds }, seconds).await?;
+            from += seconds;
+        }
+        Ok(from)
     }
 
     pub fn body(&self, host: u64, window: Window, interval_seconds: i64) -> Result<Vec<u8>> {

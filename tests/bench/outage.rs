@@ -8,8 +8,8 @@ use gpuherd::telemetry::{HOUR, Level, Window};
 use tokio::time::sleep;
 
 use crate::fleet::{Fleet, INTERVAL_SECONDS};
-use crate::load::{Agents, RETRY_AFTER};
-use crate::site::{Site, last_tick};
+use crate::load::{Agents, RETRY_AFTER, last_tick};
+use crate::site::Site;
 use crate::telemetry::MOST_LAG_SECONDS;
 use crate::{Flags, Report, usage};
 
@@ -35,7 +35,7 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
         |host| parts.iter().map(|&part| site.agents.body(host, part, INTERVAL_SECONDS)).collect();
     let spools: Vec<Vec<_>> = (0..site.fleet.hosts).map(spool).collect::<Result<_>>()?;
     site.known = Window { from: missed.from - 60, to };
-    site.catch_up(INTERVAL_SECONDS)?;
+    site.catch_up()?;
 
     println!("Outage: each returns with an hour of samples, and goes on with live ones");
     let started = Instant::now();

@@ -15,6 +15,8 @@ use crate::{Flags, Report, rules};
 
 const GPUS: u64 = 100_000;
 const MOST_MEGABYTES: f64 = 2_000.0;
+/// Before the run. Both ends of each handshake are on these cores.
+const JOINING: Duration = Duration::from_secs(100);
 /// Of the run. The rest has only the pushes and the server's own work.
 const SHARE_OF_QUERIES: f64 = 0.4;
 
@@ -22,12 +24,14 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
     let (mut site, length) =
         (Site::start(Fleet::of(GPUS), 7)?, Duration::from_secs(60 * flags.minutes));
     let from = site.known.to;
-    site.catch_up(60)?;
+    site.send_backlog(60)?;
     site.wait_until_counted(from)?;
-    site.close_in()?;
+    site.send_backlog(60)?;
+    site.agents.joining = JOINING;
 
     println!("Live for {} minutes, with queries towards the end", flags.minutes);
     let run = |site: &Site, report: &mut Report| {
+        sleep(JOINING + Duration::from_secs(20));
         let (started, before) = (Instant::now(), Usage::of(&site.server)?);
         sleep(length.mul_f64(1.0 - SHARE_OF_QUERIES));
         let [own, postgres] = Usage::of(&site.server)?.cores_since(&before);

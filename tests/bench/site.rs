@@ -11,7 +11,7 @@ use gpuherd_tests::{Server, Visitor};
 use tokio::runtime::Runtime;
 
 use crate::fleet::{Fleet, INTERVAL_SECONDS};
-use crate::load::Agents;
+use crate::load::{Agents, last_tick};
 use crate::{Report, history};
 
 pub const HOUR_PAGE: Query = Query("Fleet page, 1 hour", "/fleet?by=host&window=1h");
@@ -41,10 +41,6 @@ pub struct Site {
     pub known: Window,
 }
 
-pub fn last_tick() -> i64 {
-    Utc::now().timestamp() / INTERVAL_SECONDS * INTERVAL_SECONDS
-}
-
 impl Site {
     /// Its history ends a quarter-hour before the last one to end, so that closing one is part of the run.
     pub fn start(fleet: Fleet, days: i64) -> Result<Self> {
@@ -69,30 +65,20 @@ impl Site {
         Server::database_url_in(self.server.data_dir())
     }
 
-    /// Samples of this length, as quickly as the server takes them, for as long as one is due.
-    pub fn catch_up(&mut self, interval_seconds: i64) -> Result<()> {
-        loop {
-            let from = self.known.to;
-            let to = from + (last_tick() - from) / interval_seconds * interval_seconds;
-            if to == from {
-                return Ok(());
-            }
+    /// Samples of this length, as quickly as the server takes them. False if none was due.
+    pub fn send_backlog(&mut self, interval_seconds: i64) -> Result<bool> {
+        let from = self.known.to;
+        let to = from + (last_tick() - from) / interval_seconds * interval_seconds;
+        if to > from {
             self.runtime
                 .block_on(self.agents.send_backlog(Window { from, to }, interval_seconds))?;
-            self.known.to = to;
         }
+        self.known.to = to;
+        Ok(to > from)
     }
 
-    /// One sample from each host at a time, each as long as is needed, until the fleet is on time.
-    pub fn close_in(&mut self) -> Result<()> {
-        while let seconds @ 1.. = (last_tick() - self.known.to).min(60) {
-            let window = Window { from: self.known.to, to: self.known.to + seconds };
-            self.runtime.block_on(self.agents.send_backlog(window, seconds))?;
-            self.known.to = window.to;
-            if seconds == INTERVAL_SECONDS {
-                break;
-            }
-        }
+    pub fn catch_up(&mut self) -> Result<()> {
+        while self.send_backlog(INTERVAL_SECONDS)? {}
         Ok(())
     }
 

@@ -106,7 +106,7 @@ pub fn measure(flags: &Flags, report: &mut Report) -> Result<()> {
 fn backlog(site: &mut Site, report: &mut Report) -> Result<()> {
     println!("Backlog: every host sends its spool at once, over HTTPS");
     let (from, started) = (site.known.to, Instant::now());
-    site.catch_up(INTERVAL_SECONDS)?;
+    site.catch_up()?;
     site.wait_until_counted(from)?;
     let samples = (site.fleet.gpus() as i64 * (site.known.to - from) / INTERVAL_SECONDS) as f64;
     report.line(
@@ -117,7 +117,7 @@ fn backlog(site: &mut Site, report: &mut Report) -> Result<()> {
     );
     let bytes = site.runtime.block_on(history::log_bytes(&site.database_url()))?;
     report.line("Log on disk", bytes / samples, "B a sample", None);
-    site.catch_up(INTERVAL_SECONDS)
+    site.catch_up()
 }
 
 /// Each begins at a random moment.

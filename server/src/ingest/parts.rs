@@ -127,7 +127,7 @@ impl<'a> Divider<'a> {
         estimated: &[String],
         of_host: bool,
     ) -> Vec<Reading> {
-        let mut kept = Vec::new();
+        let mut kept = Vec::with_capacity(readings.iter().count());
         for (metric, value) in readings.iter() {
             let scope = metric.spec().scope;
             if scope == Scope::Holder || (scope == Scope::Host) != of_host {
