@@ -50,6 +50,16 @@ fn pushes_that_come_together_leave_the_same_rows_in_fewer_statements() {
         let ask = async |sql: &'static str, organisation: OrganisationId| -> String {
             sqlx::query_scalar(sql).bind(organisation).fetch_one(&store.pool).await.unwrap()
         };
+        // When a running workload's row is written depends on its host's id, in a cycle of 90.
+        for organisation in [lab.organisation, alone] {
+            for host in 0..HOSTS {
+                store.dictionary.host_place(organisation, &format!("h{host}")).await.unwrap();
+            }
+            sqlx::query("ALTER TABLE hosts ALTER id RESTART 91")
+                .execute(&store.pool)
+                .await
+                .unwrap();
+        }
         let mut now = START;
         for step in 0..40 {
             now += if step == 20 { 400 } else { 10 };

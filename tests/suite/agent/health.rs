@@ -78,6 +78,8 @@ fn without_the_kernel_log_events_tell_of_faults_and_the_log_does_not_repeat_them
         || agent.spooled().iter().flat_map(xids).collect::<Vec<_>>(),
         |all| !all.is_empty(),
     );
+    // The bookmark is saved after the sample.
+    agent.next(has_gpus);
     agent.write("dev/kmsg.new", "");
     std::fs::rename(agent.path("dev/kmsg.new"), agent.path("dev/kmsg")).unwrap();
     drop(_running);
