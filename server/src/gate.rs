@@ -38,6 +38,21 @@ pub struct Shares {
     waiting_for_a_slot: usize,
 }
 
+/// A gate with shares in front of it.
+pub struct Lane {
+    shares: Shares,
+    all: Gate,
+    slots: usize,
+}
+
+/// A tenant's slot in a lane, which is taken only once it is needed. The default is in no lane, and never waits.
+#[derive(Default)]
+pub struct Slot {
+    /// With the tenant and the size of its share.
+    lane: Option<(&'static Lane, i32, usize)>,
+    held: Option<(Turn, SemaphorePermit<'static>)>,
+}
+
 pub type Turn = OwnedSemaphorePermit;
 
 impl Gate {
@@ -69,12 +84,44 @@ impl Gate {
     }
 }
 
+impl Lane {
+    pub const fn new(slots: usize, waiting_for_a_slot: usize, work: &'static str) -> Self {
+        Self {
+            shares: Shares::with_queue(waiting_for_a_slot),
+            all: Gate::with_queue(slots, (2 * slots * waiting_for_a_slot, LONGEST_WAIT), work),
+            slots,
+        }
+    }
+
+    /// Unless it `may_fill` the lane, a tenant gets half.
+    pub fn slot(&'static self, tenant: i32, may_fill: bool) -> Slot {
+        let share = if may_fill { self.slots } else { self.slots / 2 };
+        Slot { lane: Some((self, tenant, share)), held: None }
+    }
+}
+
+impl Slot {
+    pub async fn take(&mut self) -> Result<()> {
+        if let Self { lane: Some((Lane { shares, all, .. }, tenant, size)), held: None } = *self {
+            let share = shares.enter(tenant, size).await.ok_or_else(|| all.busy())?;
+            self.held = Some((share, all.enter().await?));
+        }
+        Ok(())
+    }
+
+    /// For a wait in which it needs none.
+    pub async fn give_up_for<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        self.held = None;
+        wait.await
+    }
+}
+
 impl Shares {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self::with_queue(WAITING_FOR_A_SLOT)
     }
 
-    pub const fn with_queue(waiting_for_a_slot: usize) -> Self {
+    const fn with_queue(waiting_for_a_slot: usize) -> Self {
         Self { each: Mutex::new(BTreeMap::new()), waiting_for_a_slot }
     }
 

@@ -16,11 +16,16 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
             "body: is nested more than {NESTING_DEPTH} levels deep; flatten it"
         )));
     }
-    // Tracking the path costs time, so it is done only to explain a failure.
-    serde_json::from_slice(body).map_err(|error| {
-        let mut reader = serde_json::Deserializer::from_slice(body);
-        let path = serde_path_to_error::deserialize::<_, T>(&mut reader).err();
-        let path = path.map(|error| error.path().to_string());
+    // UTF-8 is quicker to check as a whole. Tracking the path costs time, so it is done only to explain a failure.
+    if let Some(value) = str::from_utf8(body).ok().and_then(|text| serde_json::from_str(text).ok())
+    {
+        return Ok(value);
+    }
+    let mut reader = serde_json::Deserializer::from_slice(body);
+    let read = serde_path_to_error::deserialize(&mut reader)
+        .map_err(|error| (Some(error.path().to_string()), error.into_inner()))
+        .and_then(|value| reader.end().map(|()| value).map_err(|error| (None, error)));
+    read.map_err(|(path, error)| {
         let field = shorten(path.as_deref().filter(|&p| p != "." && p != "?").unwrap_or("body"));
         let cause = shorten(&error.to_string());
         match error.classify() {

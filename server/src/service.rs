@@ -30,7 +30,7 @@ use crate::gather::Gather;
 use crate::notify::{Courier, Delivery};
 use crate::telemetry::{Retention, Store, compaction, rebuild, retention};
 use crate::tls::{self, Certificates};
-use crate::{api, demo, requests, web, what_if};
+use crate::{api, aside, demo, requests, web, what_if};
 
 /// For requests that are under way. Those that only wait for news are cut off, and their clients ask again.
 const FINISHING: Duration = Duration::from_secs(5);
@@ -155,12 +155,12 @@ fn start_background_work(app: &App, tasks: &mut JoinSet<()>) {
     ) {
         tasks.spawn(work(Arc::clone(app)));
     }
-    start(app, tasks, |app| async move { rebuild::forever(&app.store).await });
+    start(app, tasks, |app| aside::run(async move { rebuild::forever(&app.store).await }));
     start(app, tasks, |app| async move { compaction::forever(&app.store).await });
     start(app, tasks, |app| async move { retention::forever(&app.store).await });
     start(app, tasks, |app| async move { app.scheduler.forever().await });
     start(app, tasks, |app| async move { allocations::retention::forever(&app.store).await });
-    start(app, tasks, |app| async move { app.advisor().forever().await });
+    start(app, tasks, |app| aside::run(async move { app.advisor().forever().await }));
     start(app, tasks, |app| async move { what_if::worker::forever(&app.store).await });
     start(app, tasks, |app| async move { app.courier.forever(&app.store).await });
     start(app, tasks, |app| async move {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuherd::accounts::{OrganisationId, organisations};
 use gpuherd::clock::Clock;
+use gpuherd::gate::Slot;
 use gpuherd::telemetry::rollups::{Address, Rows};
 use gpuherd::telemetry::{DAY, HOUR, Level, Retention, RollupBuilder, Store, Window};
 use gpuherd::{database, ingest};
@@ -36,7 +37,9 @@ pub async fn write(database_url: &str, fleet: Fleet, window: Window) -> Result<(
         organisations::ensure_first(&store.pool, false, None, store.clock.now()).await?;
     let mut blocks: BTreeMap<i32, Vec<u64>> = BTreeMap::new();
     for host in 0..fleet.hosts {
-        let (place, ..) = ingest::prepare(&store, organisation, &fleet::batch(host, [])).await?;
+        let (place, ..) =
+            ingest::prepare(&store, organisation, &fleet::batch(host, []), &mut Slot::default())
+                .await?;
         blocks.entry(place.block).or_default().push(host);
     }
     let (store, end) = (Arc::new(store), window.to);
@@ -154,7 +157,11 @@ impl Writer {
                 [(bucket + first, first as u32), (bucket + seconds, (seconds - first) as u32)]
             });
             let batch = fleet::batch(host, spans.filter(|&(_, length)| length > 0));
-            for entry in ingest::prepare(&self.store, self.organisation, &batch).await?.1 {
+            for entry in
+                ingest::prepare(&self.store, self.organisation, &batch, &mut Slot::default())
+                    .await?
+                    .1
+            {
                 let builder = buckets.entry(self.level.bucket_of(entry.time)).or_default();
                 builder.add_sample(&entry.sample, entry.interval_seconds, entry.interval_seconds);
             }

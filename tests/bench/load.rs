@@ -86,22 +86,25 @@ impl Agents {
         Ok((newest.into_inner(), times))
     }
 
-    /// Each sample when it is due, with the hosts spread over the interval. Returns how long after that each
-    /// was answered.
+    /// Each sample when it is due, with the hosts spread over the interval. Like an agent, a host that is late
+    /// sends all that it has at once. Returns how long after it was due each push's oldest sample was answered.
     async fn send_until(&self, from: i64, is_past: impl Fn(i64) -> bool) -> Result<Vec<Duration>> {
-        let (hosts, began_ms) = (self.clients.len() as i64, Utc::now().timestamp_millis());
+        let (hosts, now_ms) = (self.clients.len() as i64, || Utc::now().timestamp_millis());
+        let length = |ms: i64| Duration::from_millis(ms.max(0).cast_unsigned());
         let of_host = async |host: i64| -> Result<Vec<Duration>> {
-            let (from, mut times) = (self.join(host.cast_unsigned(), from).await?, Vec::new());
-            for from in (from..).step_by(INTERVAL_SECONDS as usize) {
-                let to = from + INTERVAL_SECONDS;
-                let due_ms = began_ms.max(to * 1_000 + INTERVAL_SECONDS * 1_000 * host / hosts);
-                let since = |ms: i64| Duration::from_millis(ms.max(0).cast_unsigned());
-                if is_past(to) {
-                    break;
+            let (mut from, mut times) = (self.join(host.cast_unsigned(), from).await?, Vec::new());
+            let began_ms = now_ms();
+            let due_ms = |time: i64| time * 1_000 + INTERVAL_SECONDS * 1_000 * host / hosts;
+            while !is_past(from + INTERVAL_SECONDS) {
+                let mut to = from + INTERVAL_SECONDS;
+                let first_due_ms = began_ms.max(due_ms(to));
+                tokio::time::sleep(length(first_due_ms - now_ms())).await;
+                while due_ms(to + INTERVAL_SECONDS) <= now_ms() && !is_past(to + INTERVAL_SECONDS) {
+                    to += INTERVAL_SECONDS;
                 }
-                tokio::time::sleep(since(due_ms - Utc::now().timestamp_millis())).await;
                 self.push(host.cast_unsigned(), Window { from, to }, INTERVAL_SECONDS).await?;
-                times.push(since(Utc::now().timestamp_millis() - due_ms));
+                times.push(length(now_ms() - first_due_ms));
+                from = to;
             }
             Ok(times)
         };

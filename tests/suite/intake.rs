@@ -4,6 +4,7 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use gpuherd::accounts::{OrganisationId, organisations};
+use gpuherd::gate::Slot;
 use gpuherd::ingest::{self, Encoding, Intake};
 use serde_json::{Value, json};
 
@@ -53,7 +54,8 @@ fn pushes_that_come_together_leave_the_same_rows_in_fewer_statements() {
         // When a running workload's row is written depends on its host's id, in a cycle of 90.
         for organisation in [lab.organisation, alone] {
             for host in 0..HOSTS {
-                store.dictionary.host_place(organisation, &format!("h{host}")).await.unwrap();
+                let (key, slot) = (format!("h{host}"), &mut Slot::default());
+                store.dictionary.host_place(organisation, &key, slot).await.unwrap();
             }
             sqlx::query("ALTER TABLE hosts ALTER id RESTART 91")
                 .execute(&store.pool)
@@ -106,6 +108,30 @@ fn a_live_sample_passes_backlogs_that_fill_their_slots() {
         let (batch, turn) = decode(&live).await.unwrap();
         assert_eq!(turn.accept(&lab.store, batch).await.unwrap().accepted_samples, 1);
         assert!(at_work.into_iter().all(|own| own.is_ok()) && waiting.await.is_ok());
+        lab.close().await;
+    });
+}
+
+#[test]
+fn a_known_hosts_sample_passes_new_hosts_that_fill_their_slots() {
+    block_on(async {
+        let (lab, intake) = (Lab::open(START).await, Intake::default());
+        let home = organisations::get(&lab.store.pool, lab.organisation).await.unwrap();
+        let decode = async |time: i64| {
+            let batch = idle_batch("a", &[time]).to_string();
+            intake.decode(&home, batch, Encoding::Identity).await.unwrap()
+        };
+        let push = async |time: i64| {
+            let (batch, turn) = decode(time).await;
+            turn.accept(&lab.store, batch).await.unwrap().accepted_samples
+        };
+        assert_eq!(push(START - 10).await, 1);
+        let mut at_work = join_all([START; 4].map(decode)).await;
+        for (_, turn) in &mut at_work {
+            turn.slot.take().await.unwrap();
+        }
+        assert_eq!(push(START).await, 1);
+        drop(at_work);
         lab.close().await;
     });
 }

@@ -9,6 +9,7 @@ use sqlx::PgPool;
 use super::tokens::{HostToken, IssuedToken};
 use super::{Access, OrganisationId, audit, limits, secret};
 use crate::error::{Error, Result, check_text, require};
+use crate::gate::Slot;
 
 /// Autoscaled hosts leave theirs behind.
 const TOKENS_FOR_A_HOST: i64 = 50;
@@ -73,6 +74,7 @@ impl HostToken {
         organisation: OrganisationId,
         batch: &Batch,
         now: i64,
+        slot: &mut Slot,
     ) -> Result<()> {
         if batch.host.id != self.key {
             let why = format!(
@@ -90,6 +92,7 @@ impl HostToken {
         if batch.devices.iter().all(|device| self.devices.contains(&device.uuid)) {
             return Ok(());
         }
+        slot.take().await?;
         let uuids = Vec::from_iter(batch.devices.iter().map(|device| &*device.uuid));
         // A host that has had the GPU before may go on, so that a false claim shuts nobody out.
         let query = sqlx::query_scalar::<_, String>(

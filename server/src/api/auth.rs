@@ -14,8 +14,8 @@ use crate::accounts::tokens::{self, Bearer};
 use crate::accounts::{Access, Permission, secret};
 use crate::app::{App, LOOKUPS};
 use crate::error::{Error, Result};
-use crate::requests;
 use crate::upload::Upload;
+use crate::{aside, requests};
 
 /// What a group of routes asks of its callers.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ pub async fn guard(
     // First, so that a slow body holds no turn.
     let request = body::in_memory(request).await?;
     let _turn = limits.await_turn(organisation).await?;
-    Ok(next.run(request).await)
+    Ok(aside::run(next.run(request)).await)
 }
 
 pub fn secret(headers: &HeaderMap) -> Result<&str> {

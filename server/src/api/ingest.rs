@@ -27,9 +27,9 @@ pub async fn ingest(
     home.check_real()?;
     let encoding = Encoding::from_header(headers.get(CONTENT_ENCODING).map(|v| v.as_bytes()))?;
     let body = upload.receive(Some(home.id), limits::BODY_BYTES).await?;
-    let ((batch, turn), store) = (app.intake.decode(&home, body, encoding).await?, &app.store);
+    let ((batch, mut turn), store) = (app.intake.decode(&home, body, encoding).await?, &app.store);
     if let Some(host) = host {
-        host.check(&store.pool, home.id, &batch, store.clock.unix()).await?;
+        host.check(&store.pool, home.id, &batch, store.clock.unix(), &mut turn.slot).await?;
     }
     let receipt = turn.accept(store, batch).await?;
     app.meters.count_samples(&receipt);

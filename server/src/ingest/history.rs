@@ -10,6 +10,7 @@ use super::validate;
 use crate::accounts::OrganisationId;
 use crate::clock::from_unix;
 use crate::error::{Result, check_text, require};
+use crate::gate::Slot;
 use crate::telemetry::coverage::{self, LIVE_SECONDS, Sources};
 use crate::telemetry::{Store, Window, history};
 
@@ -72,7 +73,8 @@ pub async fn accept(
         return Ok(HistoryReceipt { untimely_gpu_seconds, ..HistoryReceipt::default() });
     }
     let place = history::place(store, organisation, &batch.host.id).await?;
-    let (entries, dropped_readings) = super::entries(store, organisation, &batch, place).await?;
+    let (entries, dropped_readings) =
+        super::entries(store, organisation, &batch, place, &mut Slot::default()).await?;
     let receipt = history::append(store, organisation, place, &batch.host, entries).await?;
     Ok(HistoryReceipt { untimely_gpu_seconds, dropped_readings, ..receipt })
 }

@@ -1,12 +1,9 @@
-//! Who may work now. A batch needs a slot to be decoded or to use a connection. Small ones have slots of their
-//! own, so that backlogs never keep live samples waiting. A lone sample gives its slot up while it waits for others,
-//! with which it shares its statements.
-
-use std::time::Duration;
+//! Who may work now. A batch needs a slot to use a connection, and a large one to be decoded too. Small ones have
+//! slots of their own, so that backlogs never keep live samples waiting. Most of those need none: they say nothing
+//! new of their host, and share their statements with others.
 
 use gpuherd_protocol::{Batch, Receipt};
 use sqlx::PgPool;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
 use super::Encoding;
@@ -14,39 +11,22 @@ use crate::accounts::OrganisationId;
 use crate::accounts::organisations::Organisation;
 use crate::allocations::bookings::{self, Booking};
 use crate::error::Result;
-use crate::gate::{self, Gate, Shares};
+use crate::gate::{Gate, Lane, Slot};
 use crate::gather::Gather;
 use crate::json;
 use crate::telemetry::steady::{self, Steady};
 use crate::telemetry::{Store, Window};
 
-/// In each lane. A large batch holds its expanded body in memory.
-const AT_ONCE: usize = 4;
 /// Of JSON. Eight GPUs and their processes take under half of it.
 const SMALL_BYTES: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
 
-/// These come in groups, which are large after a slow commit.
-static SMALL: Lane = Lane::new(512, "batches");
-static LARGE: Lane = Lane::new(16, "large batches");
+/// For small batches, once they are decoded.
+static MEMORY: Lane = Lane::new(2_048, 4, "batches");
+/// Those that wait here take at most half of the memory, so that the others still pass.
+static SMALL: Lane = Lane::new(4, 256, "batches");
+static LARGE: Lane = Lane::new(4, 16, "large batches");
 /// Each holds a connection.
 static GROUPS: Gate = Gate::new(3, "groups of batches");
-/// Lone samples that need no slot to stay in memory.
-static SHARING: Semaphore = Semaphore::const_new(1_024);
-
-struct Lane {
-    shares: Shares,
-    all: Gate,
-}
-
-impl Lane {
-    const fn new(waiting_for_a_slot: usize, work: &'static str) -> Self {
-        Self {
-            shares: Shares::with_queue(waiting_for_a_slot),
-            all: Gate::with_queue(AT_ONCE, (2 * AT_ONCE * waiting_for_a_slot, PATIENCE), work),
-        }
-    }
-}
 
 pub struct Intake {
     /// For a host's id.
@@ -62,13 +42,11 @@ impl Default for Intake {
 
 /// One batch's way through the intake.
 pub struct Turn<'a> {
-    intake: &'a Intake,
     organisation: OrganisationId,
-    /// Of the slots, for its organisation.
-    share: usize,
-    lane: &'static Lane,
-    slot: Option<(gate::Turn, SemaphorePermit<'static>)>,
-    sharing: Option<SemaphorePermit<'static>>,
+    /// Only for a small batch of one sample.
+    company: Option<&'a Intake>,
+    pub slot: Slot,
+    _memory: Slot,
 }
 
 impl Intake {
@@ -78,74 +56,56 @@ impl Intake {
         body: impl AsRef<[u8]> + Send + 'static,
         encoding: Encoding,
     ) -> Result<(Batch, Turn<'_>)> {
-        let share = if home.is_first { AT_ONCE } else { AT_ONCE / 2 };
-        let mut turn = Turn {
-            intake: self,
-            organisation: home.id,
-            share,
-            lane: &SMALL,
-            slot: None,
-            sharing: None,
-        };
-        turn.take_slot().await?;
+        let (organisation, slot_in) =
+            (home.id, |lane: &'static Lane| lane.slot(home.id.number(), home.is_first));
+        let (mut memory, mut slot) = (slot_in(&MEMORY), slot_in(&LARGE));
+        memory.take().await?;
         // Another thread would take longer to wake than this takes.
         if let Some(text) = encoding.expand_small(body.as_ref(), SMALL_BYTES) {
             let batch = json::parse::<Batch>(&text)?;
-            turn.sharing = (batch.samples.len() == 1).then(|| SHARING.try_acquire().ok()).flatten();
-            return Ok((batch, turn));
+            let company = (batch.samples.len() == 1).then_some(self);
+            return Ok((
+                batch,
+                Turn { organisation, company, slot: slot_in(&SMALL), _memory: memory },
+            ));
         }
-        (turn.lane, turn.slot) = (&LARGE, None);
-        turn.take_slot().await?;
+        memory.give_up_for(slot.take()).await?;
         // The slot goes with the work, which runs on even if its client leaves.
-        let slot = turn.slot.take();
         let (batch, slot) =
             spawn_blocking(move || (super::decode(body.as_ref(), encoding), slot)).await?;
-        turn.slot = slot;
-        Ok((batch?, turn))
+        Ok((batch?, Turn { organisation, company: None, slot, _memory: memory }))
+    }
+
+    /// `None` if it must ask alone.
+    pub(super) async fn bookings(
+        &self,
+        store: &Store,
+        organisation: OrganisationId,
+        (host, window): (&str, Window),
+    ) -> Option<Vec<Booking>> {
+        let pool = store.pool.clone();
+        let work = move |all| in_turn(bookings_of_each(pool.clone(), organisation, all));
+        self.bookings.join(organisation.number(), (host.to_owned(), window), work).await
+    }
+
+    /// False if it must be appended alone.
+    pub(super) async fn append(
+        &self,
+        store: &Store,
+        organisation: OrganisationId,
+        sample: Steady,
+    ) -> bool {
+        let (pool, clock) = (store.pool.clone(), store.clock.clone());
+        let work =
+            move |all| in_turn(steady::append(pool.clone(), organisation, all, clock.unix()));
+        self.appends.join(organisation.number(), sample, work).await == Some(true)
     }
 }
 
 impl Turn<'_> {
     /// As [`accept`](super::accept).
     pub async fn accept(mut self, store: &Store, batch: Batch) -> Result<Receipt> {
-        let organisation = self.organisation;
-        super::commit(store, organisation, batch, self.sharing.is_some().then_some(&mut self)).await
-    }
-
-    async fn take_slot(&mut self) -> Result<()> {
-        let Lane { shares, all } = self.lane;
-        let share = shares.enter(self.organisation.number(), self.share).await;
-        self.slot = Some((share.ok_or_else(|| all.busy())?, all.enter().await?));
-        Ok(())
-    }
-
-    /// `None` if it must ask alone.
-    pub(super) async fn bookings(
-        &mut self,
-        pool: &PgPool,
-        host: &str,
-        window: Window,
-    ) -> Result<Option<Vec<Booking>>> {
-        let (pool, organisation) = (pool.clone(), self.organisation);
-        self.slot = None;
-        let work = move |all| in_turn(bookings_of_each(pool.clone(), organisation, all));
-        let found =
-            self.intake.bookings.join(organisation.number(), (host.to_owned(), window), work).await;
-        self.take_slot().await?;
-        Ok(found)
-    }
-
-    /// False if it must be appended alone.
-    pub(super) async fn append(&mut self, store: &Store, sample: Steady) -> Result<bool> {
-        let (pool, clock, organisation) =
-            (store.pool.clone(), store.clock.clone(), self.organisation);
-        self.slot = None;
-        let work =
-            move |all| in_turn(steady::append(pool.clone(), organisation, all, clock.unix()));
-        if self.intake.appends.join(organisation.number(), sample, work).await == Some(true) {
-            return Ok(true);
-        }
-        self.take_slot().await.map(|()| false)
+        super::commit(store, self.organisation, batch, (&mut self.slot, self.company)).await
     }
 }
 

@@ -14,11 +14,11 @@ use gpuherd_protocol::{Batch, Receipt, Tags, limits};
 
 pub use self::expand::Encoding;
 pub use self::intake::Intake;
-use self::intake::Turn;
 use self::parts::{Divider, HolderIds, Ids};
 use crate::accounts::OrganisationId;
 use crate::allocations::bookings;
 use crate::error::Result;
+use crate::gate::Slot;
 use crate::telemetry::{
     Entry, HostPlace, NewDevice, NewWorkload, SILENT_AFTER_SECONDS, Store, Window, log, tags, xids,
 };
@@ -31,15 +31,15 @@ pub fn decode(body: &[u8], encoding: Encoding) -> Result<Batch> {
 
 /// Returns only once the samples are committed.
 pub async fn accept(store: &Store, organisation: OrganisationId, batch: Batch) -> Result<Receipt> {
-    commit(store, organisation, batch, None).await
+    commit(store, organisation, batch, (&mut Slot::default(), None)).await
 }
 
-/// With a turn, it shares its statements with other batches where it can.
+/// In company, it shares its statements with other batches where it can. It takes its slot for any of its own.
 async fn commit(
     store: &Store,
     organisation: OrganisationId,
     mut batch: Batch,
-    mut turn: Option<&mut Turn<'_>>,
+    (slot, company): (&mut Slot, Option<&Intake>),
 ) -> Result<Receipt> {
     validate::batch(&batch, store.clock.unix())?;
     make_tags_filterable(&mut batch);
@@ -58,28 +58,30 @@ async fn commit(
     let from = ends().min().unwrap_or(0) - i64::from(*limits::INTERVAL_SECONDS.end());
     let window = Window { from, to: ends().max().unwrap_or(0) };
     // A late sample would widen the others' window.
-    turn.take_if(|_| window.to < store.clock.unix() - SILENT_AFTER_SECONDS);
-    let bookings = if let Some(turn) = &mut turn
-        && let Some(found) = turn.bookings(&store.pool, &batch.host.id, window).await?
+    let company = company.filter(|_| window.to >= store.clock.unix() - SILENT_AFTER_SECONDS);
+    let bookings = if let Some(intake) = company
+        && let Some(found) = intake.bookings(store, organisation, (&batch.host.id, window)).await
     {
         found
     } else {
+        slot.take().await?;
         bookings::on_hosts(&store.pool, organisation, &[&batch.host.id], window).await?
     };
     let inventory = allocations::inventory(&batch, &bookings);
     allocations::stamp(&mut batch, &bookings);
 
-    let (place, entries, dropped_readings) = prepare(store, organisation, &batch).await?;
-    let has_fault = xids::record(store, organisation, place, &batch.samples).await?;
+    let (place, entries, dropped_readings) = prepare(store, organisation, &batch, slot).await?;
+    let has_fault = xids::record(store, organisation, place, &batch.samples, slot).await?;
     let Some(arrival) = log::Arrival::of(place, &batch.host, inventory, &entries) else {
         return Ok(receipt);
     };
-    receipt.accepted_samples = if let Some(turn) = turn.filter(|_| !has_fault)
+    receipt.accepted_samples = if let Some(intake) = company.filter(|_| !has_fault)
         && let Some(steady) = arrival.steady(&entries, store.clock.unix())?
-        && turn.append(store, steady).await?
+        && slot.give_up_for(intake.append(store, organisation, steady)).await
     {
         1
     } else {
+        slot.take().await?;
         log::append(store, organisation, arrival, entries).await?
     };
     if has_fault {
@@ -100,9 +102,10 @@ pub async fn prepare(
     store: &Store,
     organisation: OrganisationId,
     batch: &Batch,
+    slot: &mut Slot,
 ) -> Result<(HostPlace, Vec<Entry>, usize)> {
-    let place = store.dictionary.host_place(organisation, &batch.host.id).await?;
-    let (entries, dropped_readings) = entries(store, organisation, batch, place).await?;
+    let place = store.dictionary.host_place(organisation, &batch.host.id, slot).await?;
+    let (entries, dropped_readings) = entries(store, organisation, batch, place, slot).await?;
     Ok((place, entries, dropped_readings))
 }
 
@@ -111,10 +114,11 @@ async fn entries(
     organisation: OrganisationId,
     batch: &Batch,
     place: HostPlace,
+    slot: &mut Slot,
 ) -> Result<(Vec<Entry>, usize)> {
     let ids = Ids {
-        devices: device_ids(store, organisation, batch, place).await?,
-        holders: holder_ids(store, organisation, batch, place).await?,
+        devices: device_ids(store, organisation, batch, place, slot).await?,
+        holders: holder_ids(store, organisation, batch, place, slot).await?,
     };
     let mut divider = Divider::new(&ids);
     let entries = batch.samples.iter().map(|sample| Entry {
@@ -130,6 +134,7 @@ async fn device_ids<'a>(
     organisation: OrganisationId,
     batch: &'a Batch,
     host: HostPlace,
+    slot: &mut Slot,
 ) -> Result<BTreeMap<&'a str, i64>> {
     let models = BTreeSet::from_iter(batch.devices.iter().map(|device| &device.model));
     let with_model = |&model: &&String| {
@@ -138,7 +143,7 @@ async fn device_ids<'a>(
         tags
     };
     let tags = Vec::from_iter(models.iter().map(with_model));
-    let tag_sets = store.dictionary.tag_set_ids(organisation, &Vec::from_iter(&tags)).await?;
+    let tag_sets = store.dictionary.tag_set_ids(organisation, &Vec::from_iter(&tags), slot).await?;
     let tag_sets = BTreeMap::from_iter(models.into_iter().zip(tag_sets));
     let devices = batch.devices.iter().map(|device| NewDevice {
         host_id: host.id,
@@ -148,7 +153,7 @@ async fn device_ids<'a>(
         memory_total_bytes: device.memory_total_bytes.filter(|&bytes| parts::is_memory(bytes)),
         core_count: device.core_count,
     });
-    let ids = store.dictionary.device_ids(organisation, &Vec::from_iter(devices)).await?;
+    let ids = store.dictionary.device_ids(organisation, &Vec::from_iter(devices), slot).await?;
     Ok(batch.devices.iter().map(|device| device.uuid.as_str()).zip(ids).collect())
 }
 
@@ -158,6 +163,7 @@ async fn holder_ids<'a>(
     organisation: OrganisationId,
     batch: &'a Batch,
     host: HostPlace,
+    slot: &mut Slot,
 ) -> Result<BTreeMap<&'a str, HolderIds>> {
     let cluster = batch.host.tags.get("cluster").map_or("", String::as_str);
     let no_tags = Tags::new();
@@ -183,11 +189,11 @@ async fn holder_ids<'a>(
         }
     }
     let (mut workloads, tags): (Vec<_>, Vec<_>) = named.into_values().unzip();
-    let owners = store.dictionary.tag_set_ids(organisation, &tags).await?;
+    let owners = store.dictionary.tag_set_ids(organisation, &tags, slot).await?;
     workloads.iter_mut().zip(owners).for_each(|(workload, owner)| workload.tag_set_id = owner);
     let ids = store
         .dictionary
-        .workload_ids(organisation, &workloads, (batch.samples.len() == 1).then_some(host))
+        .workload_ids(organisation, &workloads, (batch.samples.len() == 1).then_some(host), slot)
         .await?;
     let with_ids = |(new, workload): (&NewWorkload<'a>, i64)| {
         (new.key, HolderIds { workload, owner: new.tag_set_id })

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Context;
 use foldhash::HashMap;
@@ -13,14 +13,16 @@ use serde::Serialize;
 use sqlx::PgPool;
 use sqlx::types::Json;
 
+use super::cache::Cache;
 use super::{DAY, Level, history};
 use crate::accounts::{OrganisationId, limits};
 use crate::clock::Clock;
 use crate::error::Result;
+use crate::gate::Slot;
 
 /// A rebuild reads a whole block: larger blocks make late data dearer, and smaller ones queries.
 pub(super) const HOSTS_PER_BLOCK: i64 = 256;
-/// For each cache. Room for 100,000 GPUs and their jobs; past it a cache starts afresh.
+/// For each cache. Room for 100,000 GPUs and their jobs.
 const CACHED_ENTRIES: usize = 400_000;
 
 pub type Digest = [u8; 16];
@@ -85,6 +87,7 @@ struct Lookup<'e, T> {
     new: BTreeMap<Digest, Json<&'e T>>,
 }
 
+/// A lookup takes its caller's slot only if it needs the database.
 pub struct Dictionary {
     pool: PgPool,
     clock: Clock,
@@ -97,17 +100,30 @@ pub struct Dictionary {
 
 impl Dictionary {
     pub(super) fn new(pool: PgPool, clock: Clock) -> Self {
-        let (hosts, ids) = (Cache::new(), Cache::new());
-        Self { pool, clock, hosts, ids, tag_sets: Cache::new(), devices: Cache::new() }
+        let (hosts, ids) = (Cache::new(CACHED_ENTRIES), Cache::new(CACHED_ENTRIES));
+        Self {
+            pool,
+            clock,
+            hosts,
+            ids,
+            tag_sets: Cache::new(CACHED_ENTRIES),
+            devices: Cache::new(CACHED_ENTRIES),
+        }
     }
 
-    pub async fn host_place(&self, organisation: OrganisationId, key: &str) -> Result<HostPlace> {
+    pub async fn host_place(
+        &self,
+        organisation: OrganisationId,
+        key: &str,
+        slot: &mut Slot,
+    ) -> Result<HostPlace> {
         let now = self.clock.unix();
         if let Some((place, _)) =
             self.hosts.get(organisation, key.to_owned()).filter(|own| now - own.1 < DAY)
         {
             return Ok(place);
         }
+        slot.take().await?;
         limits::admit_host(&self.pool, organisation, key, now).await?;
         let place = sqlx::query_as(
             "WITH known AS (SELECT id, block FROM hosts WHERE organisation_id = $1 AND key = $2),
@@ -133,6 +149,7 @@ impl Dictionary {
         &self,
         organisation: OrganisationId,
         sets: &[&Tags],
+        slot: &mut Slot,
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
             WITH each_tag AS (
@@ -148,6 +165,7 @@ impl Dictionary {
             lookup.new.values().flat_map(|set| set.iter()).map(|(key, value)| (&**key, &**value)),
         );
         if !tags.is_empty() {
+            slot.take().await?;
             limits::admit_tags(
                 &self.pool,
                 organisation,
@@ -156,13 +174,14 @@ impl Dictionary {
             )
             .await?;
         }
-        self.intern(organisation, UPSERT, lookup).await
+        self.intern(organisation, UPSERT, lookup, slot).await
     }
 
     pub async fn device_ids(
         &self,
         organisation: OrganisationId,
         devices: &[NewDevice<'_>],
+        slot: &mut Slot,
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
             INSERT INTO devices (organisation_id, digest, host_id, tag_set_id, uuid, index,
@@ -174,7 +193,7 @@ impl Dictionary {
             RETURNING digest, id";
         let lookup = self.look_up(organisation, "devices", devices, |device| device)?;
         let new_uuids = BTreeSet::from_iter(lookup.new.values().map(|device| device.0.uuid));
-        let ids = self.intern(organisation, UPSERT, lookup).await?;
+        let ids = self.intern(organisation, UPSERT, lookup, slot).await?;
         if !new_uuids.is_empty() {
             history::join_hosts(&self.pool, organisation, new_uuids).await?;
         }
@@ -187,6 +206,7 @@ impl Dictionary {
         organisation: OrganisationId,
         workloads: &[NewWorkload<'a>],
         live_on: Option<HostPlace>,
+        slot: &mut Slot,
     ) -> Result<Vec<i64>> {
         const UPSERT: &str = "
             INSERT INTO workloads (organisation_id, digest, cluster, key, kind, name, tag_set_id,
@@ -220,12 +240,8 @@ impl Dictionary {
             last_time: rough(workload.last_time),
             ..*workload
         };
-        self.intern(
-            organisation,
-            UPSERT,
-            self.look_up(organisation, "workloads", workloads, identity)?,
-        )
-        .await
+        let lookup = self.look_up(organisation, "workloads", workloads, identity)?;
+        self.intern(organisation, UPSERT, lookup, slot).await
     }
 
     /// An entry is new unless one with the same `identity` was written.
@@ -257,8 +273,10 @@ impl Dictionary {
         organisation: OrganisationId,
         upsert: &'static str,
         Lookup { digests, mut ids, new }: Lookup<'_, T>,
+        slot: &mut Slot,
     ) -> Result<Vec<i64>> {
         if !new.is_empty() {
+            slot.take().await?;
             let (keys, entries): (Vec<Digest>, Vec<Json<&T>>) = new.into_iter().unzip();
             let query = sqlx::query_as(upsert).bind(organisation).bind(keys).bind(entries);
             let rows: Vec<(Digest, i64)> = query.fetch_all(&self.pool).await?;
@@ -319,42 +337,5 @@ impl Dictionary {
             }
         }
         Ok(found)
-    }
-}
-
-struct Cache<K, V>(Mutex<HashMap<(OrganisationId, K), V>>);
-
-impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
-    fn new() -> Self {
-        Self(Mutex::default())
-    }
-
-    fn entries(&self) -> MutexGuard<'_, HashMap<(OrganisationId, K), V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn get(&self, organisation: OrganisationId, key: K) -> Option<V> {
-        self.entries().get(&(organisation, key)).cloned()
-    }
-
-    fn insert(&self, organisation: OrganisationId, key: K, value: V) {
-        let mut entries = self.entries();
-        if entries.len() >= CACHED_ENTRIES {
-            entries.clear();
-        }
-        entries.insert((organisation, key), value);
-    }
-
-    /// The entries that it has, and the keys that it lacks.
-    fn split(&self, organisation: OrganisationId, keys: &[K]) -> (Vec<(K, V)>, Vec<K>) {
-        let (mut found, mut missing) = (Vec::new(), Vec::new());
-        let entries = self.entries();
-        for key in keys {
-            match entries.get(&(organisation, key.clone())) {
-                Some(value) => found.push((key.clone(), value.clone())),
-                None => missing.push(key.clone()),
-            }
-        }
-        (found, missing)
     }
 }

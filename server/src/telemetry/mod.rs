@@ -1,6 +1,7 @@
 //! The telemetry store: a log of accepted samples, the chunks that it is compacted into, and rollups.
 
 pub mod assigned;
+mod cache;
 mod chunk;
 pub mod compaction;
 mod cover;

@@ -20,8 +20,8 @@ use crate::error::{Error, Result};
 /// A bucket is built this long after it ends, so that samples on their way need no second build.
 const SETTLE_SECONDS: i64 = 60;
 const BUCKETS_PER_PASS: i64 = 1_000;
-/// Time that a pass gives to old buckets before it looks for new samples again.
-const BACKLOG_BUDGET: Duration = Duration::from_secs(3);
+/// Time that a pass gives to buckets that have ended, before it looks for new samples again.
+const BACKLOG_BUDGET: Duration = Duration::from_secs(4);
 /// A pass keeps the buckets that it has finished, so this must only be enough for the largest.
 const LONGEST_PASS: Duration = Duration::from_secs(60);
 
@@ -72,7 +72,7 @@ async fn pass(store: &Store) -> Result<Pass> {
     let mut backlog_since = None;
     let mut failure = None;
     for &address in &due {
-        if address.bucket < now - HOUR / 2
+        if address.bucket + address.level.seconds() <= now - SETTLE_SECONDS
             && backlog_since.get_or_insert_with(Instant::now).elapsed() > BACKLOG_BUDGET
         {
             pass.backlog = true;

@@ -134,8 +134,7 @@ pub(super) fn read<'a>(
         let rollup = PackedRollup { core, metrics: metrics.collect() }.unpack(wanted)?;
         Ok(Bucket { window: Window { from, to: from + level.seconds() }, rollup })
     };
-    // A row takes milliseconds at most. Yielding between rows keeps ingest moving, and ends a query when
-    // its client leaves.
+    // A row takes milliseconds at most. Yielding between rows ends a query when its client leaves.
     let in_turn = async |bucket| {
         tokio::task::yield_now().await;
         Ok(bucket)

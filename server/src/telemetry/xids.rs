@@ -11,6 +11,7 @@ use super::{HostPlace, Store, Window};
 use crate::accounts::OrganisationId;
 use crate::clock::from_unix;
 use crate::error::Result;
+use crate::gate::Slot;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct LoggedXid {
@@ -41,6 +42,7 @@ pub async fn record(
     organisation: OrganisationId,
     host: HostPlace,
     samples: &[Sample],
+    slot: &mut Slot,
 ) -> Result<bool> {
     let read = samples.iter().flat_map(|sample| &sample.devices).map(|own| (&own.uuid, &own.xids));
     let unread = samples.iter().flat_map(|sample| &sample.unread).map(|own| (&own.uuid, &own.xids));
@@ -51,6 +53,7 @@ pub async fn record(
     let class = |xid: &Xid| xid_codes::explain(xid.code, &xid.message).class;
     let has_fault = xids.iter().any(|Json(xid)| class(xid) == XidClass::Hardware);
     if !xids.is_empty() {
+        slot.take().await?;
         let insert = sqlx::query(
             "INSERT INTO xids (organisation_id, host_id, uuid, time, code, message)
              SELECT $1, $2, new.uuid, time, code, coalesce(message, '')

@@ -35,7 +35,7 @@ use tower_http::csrf::{CsrfLayer, ProtectionError};
 use self::page::PageError;
 use crate::app::App;
 use crate::error::Error;
-use crate::{format, gate};
+use crate::{aside, format, gate};
 
 pub fn router() -> Router<App> {
     Router::new()
@@ -78,5 +78,9 @@ fn refuse_cross_site(_: ProtectionError) -> Response {
 async fn bound(mut request: Request, next: Next) -> Result<Response, PageError> {
     let turn = turn::Kept::default();
     request.extensions_mut().insert(std::sync::Arc::clone(&turn));
-    Ok(gate::with_deadline(next.run(request)).await?)
+    // A form could hold a thread for as long as its body takes to arrive.
+    Ok(match request.method().is_safe() {
+        true => gate::with_deadline(aside::run(next.run(request))).await?,
+        false => gate::with_deadline(next.run(request)).await?,
+    })
 }
