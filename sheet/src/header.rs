@@ -1,8 +1,8 @@
 //! Finds the header among a file's first lines, and says which column is which.
 
 use crate::Error;
+use crate::line::{Line, Lines};
 use crate::schema::{Lookup, Name, Schema};
-use crate::source::{Line, Lines};
 use crate::wording::{letters, quoted};
 
 /// Far more than any title block, and few enough to search once for each delimiter.

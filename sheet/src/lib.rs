@@ -7,6 +7,7 @@
 mod error;
 mod header;
 mod kinds;
+mod line;
 mod ncu;
 mod schema;
 mod source;
@@ -16,13 +17,15 @@ mod wording;
 
 pub use error::Error;
 pub use kinds::host_tags::{HostTags, host_tags};
-pub use kinds::jobs::{Job, TeamFrom, Trace, jobs};
-pub use kinds::prices::{Price, Rate, prices};
+pub use kinds::jobs::{TeamFrom, jobs};
+pub use kinds::price::{Price, Rate};
+pub use kinds::prices::prices;
 pub use kinds::quotas::{Quota, quotas};
-pub use kinds::sacct::SACCT_COMMAND;
 pub use kinds::team_rules::{TeamRule, team_rules};
 pub use kinds::teams::{Team, teams};
+pub use kinds::trace::{Job, Trace};
 pub use ncu::{KernelLoads, NCU_COMMAND, ncu};
+pub use wording::SACCT_COMMAND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

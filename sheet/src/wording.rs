@@ -1,5 +1,10 @@
 //! Pieces of errors and notes.
 
+/// Prints the last 30 days. It asks for Unix times, which need no zone, and for no free text.
+pub const SACCT_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates \
+    --parsable2 --starttime=now-30days --endtime=now \
+    --format=JobID,Account,User,Partition,Submit,Eligible,Start,End,ElapsedRaw,State,AllocTRES";
+
 const MOST_QUOTED_BYTES: usize = 60;
 const MOST_LISTED: usize = 12;
 

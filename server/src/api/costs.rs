@@ -12,7 +12,7 @@ use crate::accounts::Access;
 use crate::accounts::tokens::Bearer;
 use crate::app::App;
 use crate::billing::export::{self, FileKind};
-use crate::billing::{Closed, Statement, StatementPage, closing};
+use crate::billing::{Closed, Statement, StatementPage, closed, closing};
 use crate::cost::calendar::Month;
 use crate::cost::settings::{self, CostSettings, CostSettingsChange, Spread};
 use crate::fleet::{Fleet, PriceGap};
@@ -73,7 +73,7 @@ pub async fn list_closed_months(
     State(app): State<App>,
     access: Access,
 ) -> Result<Json<ClosedMonths>, Problem> {
-    let all = closing::list(&app.store.pool, access.organisation).await?;
+    let all = closed::list(&app.store.pool, access.organisation).await?;
     Ok(Json(ClosedMonths { months: all.into_iter().map(|own| own.month).collect() }))
 }
 

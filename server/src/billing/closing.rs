@@ -1,18 +1,14 @@
 //! Closing a month keeps its statements as they are, for good.
 
-use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
-use sqlx::{PgExecutor, PgPool};
 
-use super::ledger::Ledger;
-use super::revision::{self, Changes, Corrections};
-use super::statement::{self, Basis};
-use super::view::Closed;
+use super::basis::{self, Basis};
+use super::closed::{self, Closed, ClosedMonth, Closing, list, next_to_close};
+use super::revision;
 use crate::accounts::{Access, OrganisationId, audit};
 use crate::cost::calendar::{Month, span};
 use crate::cost::settings;
 use crate::error::{Error, Result};
-use crate::money::Cents;
 use crate::ownership::TEAM;
 use crate::telemetry::{Store, rebuild, tags};
 
@@ -22,64 +18,6 @@ const SETTLING_SECONDS: i64 = 900;
 const MOST_OTHER_KEYS: usize = 10;
 const MOST_VALUES_OF_OTHERS: i64 = 500;
 const USUAL_KEYS: [&str; 4] = [TEAM, "user", "namespace", "account"];
-
-#[derive(Clone, Debug, sqlx::FromRow)]
-pub struct ClosedMonth {
-    pub month: Month,
-    #[sqlx(json)]
-    pub(super) closing: Closing,
-    /// What it took in for earlier months.
-    #[sqlx(json)]
-    pub(super) booked: Corrections,
-    /// How it would differ now.
-    #[sqlx(json)]
-    pub(super) revised: Changes,
-    pub(super) revised_for: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Closing {
-    pub basis: Basis,
-    pub closed: Closed,
-    /// Without adjustments.
-    pub total: Cents,
-}
-
-/// Oldest first.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    organisation: OrganisationId,
-) -> Result<Vec<ClosedMonth>> {
-    let query =
-        sqlx::query_as("SELECT * FROM closed_months WHERE organisation_id = $1 ORDER BY month");
-    Ok(query.bind(organisation).fetch_all(db).await?)
-}
-
-pub(super) async fn ledger(
-    pool: &PgPool,
-    organisation: OrganisationId,
-    month: Month,
-    key: &str,
-) -> Result<Option<Ledger>> {
-    let query = sqlx::query_scalar(
-        "SELECT entries FROM closed_statements WHERE organisation_id = $1 AND month = $2 AND key = $3",
-    );
-    Ok(query
-        .bind(organisation)
-        .bind(month)
-        .bind(key)
-        .fetch_optional(pool)
-        .await?
-        .map(|Json(ledger)| ledger))
-}
-
-/// The month that takes in corrections, and is the next to close. It passes over any whose figures are gone.
-pub(super) fn next_to_close(store: &Store, all_closed: &[ClosedMonth]) -> Option<Month> {
-    let last = all_closed.last()?;
-    let first_kept =
-        Month::at(statement::kept_from(store) - 1, last.closing.basis.settings.time_zone).next();
-    Some(last.month.next().max(first_kept))
-}
 
 /// It is an error unless the month, with these edges, can be closed now.
 pub fn check_closable(
@@ -106,7 +44,7 @@ pub async fn close(store: &Store, by: &Access, month: Month, keys: Vec<String>) 
     let (pool, organisation) = (&store.pool, by.organisation);
     let (settings, mut all_closed) =
         (settings::get(pool, organisation).await?, list(pool, organisation).await?);
-    let edges = statement::edges(month, &settings, &all_closed);
+    let edges = closed::edges(month, &settings, &all_closed);
     check_closable(store, month, &edges, &all_closed)?;
     if rebuild::is_pending(pool, organisation, span(&edges)).await? {
         return Err(Error::Conflict(format!(
@@ -118,7 +56,7 @@ pub async fn close(store: &Store, by: &Access, month: Month, keys: Vec<String>) 
     let digest = revision::digest(pool, organisation, span(&edges)).await?;
     let names = Vec::from_iter(keys.iter().map(String::as_str));
     let (basis, ledgers) =
-        statement::work_out(store, organisation, Basis::new(settings, edges), &names).await?;
+        basis::work_out(store, organisation, Basis::new(settings, edges), &names).await?;
     let total = ledgers.first().map(|ledger| ledger.totals().sum()).unwrap_or_default();
     let closed = Closed { at: store.clock.now(), by: by.actor.clone(), keys };
 
@@ -184,7 +122,7 @@ pub async fn reopen(store: &Store, by: &Access, month: Month) -> Result<()> {
             last.month
         )));
     }
-    if !statement::is_kept(store, &closed.closing.basis.edges) {
+    if !basis::is_kept(store, &closed.closing.basis.edges) {
         return Err(Error::Conflict(format!(
             "month: the figures for {month} are no longer kept, so it must stay closed"
         )));

@@ -6,18 +6,14 @@ use std::collections::BTreeMap;
 use sqlx::PgPool;
 use sqlx::types::Json;
 
-use super::closing::{self, ClosedMonth};
+use super::basis::{is_kept, work_out};
+use super::closed::{Changes, ClosedMonth, Corrections, next_to_close};
 use super::ledger::{LineId, LineKind, LineTotals};
-use super::statement;
 use crate::accounts::OrganisationId;
 use crate::cost::calendar::{Month, span};
 use crate::error::Result;
 use crate::ownership::TEAM;
 use crate::telemetry::{Store, Window};
-
-/// To one month, by each key that it was closed by. A key with none may be missing if all have none.
-pub type Changes = BTreeMap<String, LineTotals>;
-pub type Corrections = BTreeMap<Month, Changes>;
 
 /// The corrections that this open month would take in.
 pub async fn pending(
@@ -27,7 +23,7 @@ pub async fn pending(
     all_closed: &mut [ClosedMonth],
 ) -> Result<Corrections> {
     let mut pending = Corrections::new();
-    if closing::next_to_close(store, all_closed) != Some(month) {
+    if next_to_close(store, all_closed) != Some(month) {
         return Ok(pending);
     }
     for closed in all_closed.iter_mut() {
@@ -67,7 +63,7 @@ async fn revise(
     closed: &mut ClosedMonth,
 ) -> Result<()> {
     let basis = &closed.closing.basis;
-    if !statement::is_kept(store, &basis.edges) {
+    if !is_kept(store, &basis.edges) {
         return Ok(());
     }
     // First, so that a change during the work makes it due again.
@@ -81,7 +77,7 @@ async fn revise(
     let kept: Vec<(String, Json<LineTotals>)> =
         query.bind(organisation).bind(closed.month).fetch_all(&store.pool).await?;
     let keys = Vec::from_iter(kept.iter().map(|(key, _)| key.as_str()));
-    let (_, ledgers) = statement::work_out(store, organisation, basis.clone(), &keys).await?;
+    let (_, ledgers) = work_out(store, organisation, basis.clone(), &keys).await?;
     let changes = kept
         .iter()
         .zip(ledgers)

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, NaiveDate, Utc};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::closed::Closed;
 use super::ledger::*;
 use super::statement::Statement;
 use crate::clock::from_unix;
@@ -48,15 +49,6 @@ pub struct StatementPage {
     /// The largest 100 of what the lines' `adjustment` is made of.
     pub adjustments: Vec<Adjustment>,
     pub commitments: Vec<CommitmentUse>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Closed {
-    pub at: DateTime<Utc>,
-    pub by: String,
-    /// Its statements by these tags are kept. Any other is worked out afresh, and brought to the same total by a
-    /// line of corrections.
-    pub keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]

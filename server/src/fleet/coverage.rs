@@ -3,17 +3,9 @@
 //! In each hour of UTC a commitment covers up to its number of GPU-hours. If more of its GPUs report, each
 //! has the same share of its time covered. If fewer do, the rest is unused, and is not carried over.
 
-use std::sync::Arc;
-
-use super::known::{Cells, Known};
-use super::scan::Fleet;
-use super::sieve::Sieve;
-use super::{Filter, Grouping};
 use crate::cost::Rate;
 use crate::cost::commitments::Commitment;
-use crate::error::Result;
-use crate::telemetry::rollups::Plan;
-use crate::telemetry::{HOUR, Level, WHOLE, Wanted, Window};
+use crate::telemetry::{HOUR, Level, WHOLE, Window};
 
 /// Samples for the last moments may be on their way, so those are not yet called unused.
 const SETTLING_SECONDS: i64 = 120;
@@ -62,7 +54,7 @@ impl Cover {
 }
 
 impl Coverage {
-    fn new(commitments: &[Commitment], window: Window, now: i64) -> Self {
+    pub fn new(commitments: &[Commitment], window: Window, now: i64) -> Self {
         let first_hour = Level::Hour.floor(window.from);
         let of_commitment = |own: &Commitment| {
             let within = window.intersection(own.term());
@@ -116,46 +108,20 @@ impl Coverage {
         hours.map(|own| own.committed.min(own.reported)).sum()
     }
 
-    fn find_changes(&mut self, window: Window) {
+    pub fn add_reported(&mut self, commitment: usize, time: i64, weight: u64) {
+        let place = self.place(time);
+        if let Some(hour) = self.commitments[commitment].1.get_mut(place) {
+            hour.reported += weight;
+        }
+    }
+
+    /// Once all that was reported has been added.
+    pub fn find_changes(&mut self, window: Window) {
         let differs = |&start: &i64| {
             let mut each = (0..self.commitments.len()).map(Some);
             each.any(|own| self.cover(own, start) != self.cover(own, start - HOUR))
         };
         self.changes =
             (self.first_hour + HOUR..window.to).step_by(HOUR as usize).filter(differs).collect();
-    }
-}
-
-impl Fleet<'_> {
-    /// It takes a reading of its own of the whole fleet, and so is kept for the next question.
-    pub(super) async fn coverage(&self, window: Window) -> Result<Arc<Coverage>> {
-        let commitments = &self.books.prices.commitments;
-        if commitments.iter().all(|own| window.intersection(own.term()).seconds() == 0) {
-            return Ok(Arc::default());
-        }
-        let mut kept = self.last_coverage.lock().await;
-        if let Some((_, coverage)) = kept.as_ref().filter(|(known, _)| *known == window) {
-            return Ok(Arc::clone(coverage));
-        }
-        let mut coverage = Coverage::new(commitments, window, self.store.clock.unix());
-        let (everything, mut cells_kept) = (Filter::default(), Vec::new());
-        let mut sieve = Sieve::new(&everything, &Grouping::Whole, &self.books);
-        let add = |known: &Known, cells: &Cells| {
-            sieve.sift(known, cells, &mut cells_kept)?;
-            let hour = coverage.place(cells.bucket);
-            for own in &cells_kept {
-                let hours =
-                    sieve.terms(own.device).commitment.map(|at| &mut coverage.commitments[at].1);
-                if let Some(hour) = hours.and_then(|hours| hours.get_mut(hour)) {
-                    hour.reported += cells.rollup.time.total.at(own.cell as usize);
-                }
-            }
-            Ok(())
-        };
-        let wanted = Wanted { merged: true, ..Wanted::default() };
-        let plan = Plan { window, coarsest: Level::Hour, cuts: Vec::new(), blocks: None, wanted };
-        drop(self.scan(&plan, add).await?);
-        coverage.find_changes(window);
-        Ok(Arc::clone(&kept.insert((window, Arc::new(coverage))).1))
     }
 }

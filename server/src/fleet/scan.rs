@@ -35,7 +35,7 @@ pub struct Fleet<'a> {
     pub(super) books: Books,
     /// Learnt by the first scan, and kept for those after it.
     pub(super) known: Mutex<Known>,
-    pub(super) last_coverage: Mutex<Option<(Window, Arc<Coverage>)>>,
+    last_coverage: Mutex<Option<(Window, Arc<Coverage>)>>,
     _slot: SemaphorePermit<'static>,
 }
 
@@ -123,6 +123,36 @@ impl<'a> Fleet<'a> {
             add(&known, &cells)?;
         }
         Ok(known)
+    }
+
+    /// It takes a reading of its own of the whole fleet, and so is kept for the next question.
+    pub(super) async fn coverage(&self, window: Window) -> Result<Arc<Coverage>> {
+        let commitments = &self.books.prices.commitments;
+        if commitments.iter().all(|own| window.intersection(own.term()).seconds() == 0) {
+            return Ok(Arc::default());
+        }
+        let mut kept = self.last_coverage.lock().await;
+        if let Some((_, coverage)) = kept.as_ref().filter(|(known, _)| *known == window) {
+            return Ok(Arc::clone(coverage));
+        }
+        let mut coverage = Coverage::new(commitments, window, self.store.clock.unix());
+        let (everything, mut cells_kept) = (Filter::default(), Vec::new());
+        let mut sieve = Sieve::new(&everything, &Grouping::Whole, &self.books);
+        let add = |known: &Known, cells: &Cells| {
+            sieve.sift(known, cells, &mut cells_kept)?;
+            for own in &cells_kept {
+                if let Some(commitment) = sieve.terms(own.device).commitment {
+                    let weight = cells.rollup.time.total.at(own.cell as usize);
+                    coverage.add_reported(commitment, cells.bucket, weight);
+                }
+            }
+            Ok(())
+        };
+        let wanted = Wanted { merged: true, ..Wanted::default() };
+        let plan = Plan { window, coarsest: Level::Hour, cuts: Vec::new(), blocks: None, wanted };
+        drop(self.scan(&plan, add).await?);
+        coverage.find_changes(window);
+        Ok(Arc::clone(&kept.insert((window, Arc::new(coverage))).1))
     }
 
     /// `None` is all of them.

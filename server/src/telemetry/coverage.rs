@@ -1,9 +1,9 @@
 //! The time that is known of each GPU. An agent and an import name a host differently, so between them
 //! it is the GPU's UUID that decides: whichever reports a moment first stands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::{PgConnection, PgExecutor, PgPool};
 
 use super::{SILENT_AFTER_SECONDS, Window};
 use crate::accounts::OrganisationId;
@@ -108,6 +108,33 @@ pub(super) async fn hold(
         .zip(&uuids)
         .filter_map(|(id, uuid)| Some((id, known.remove(uuid)?)))
         .collect())
+}
+
+/// Gives each imported host with one of these GPUs to the agent's host that has had most of its GPUs.
+/// Of several, as when a cloud hands the same GPUs out again, one of its name comes first.
+pub(super) async fn join_hosts(
+    pool: &PgPool,
+    organisation: OrganisationId,
+    uuids: BTreeSet<&str>,
+) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE hosts SET same_as = agent FROM (
+             SELECT id AS own, (
+                 SELECT agent.id FROM devices AS own
+                 JOIN devices AS other USING (organisation_id, uuid)
+                 JOIN hosts AS agent ON agent.id = other.host_id AND agent.imported IS NULL
+                 WHERE own.host_id = single.id GROUP BY agent.id
+                 HAVING 2 * count(DISTINCT uuid)
+                        > (SELECT count(DISTINCT uuid) FROM devices WHERE host_id = single.id)
+                 ORDER BY strpos(single.key, agent.description ->> 'name') > 0 IS NOT TRUE, agent.id
+                 LIMIT 1) AS agent
+             FROM hosts AS single
+             WHERE imported IS NOT NULL AND same_as IS NULL AND id IN (
+                 SELECT host_id FROM devices WHERE organisation_id = $1 AND uuid = ANY($2))) AS pairs
+         WHERE id = own AND agent IS NOT NULL",
+    );
+    query.bind(organisation).bind(Vec::from_iter(uuids)).execute(pool).await?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use sqlx::PgPool;
 use sqlx::types::Json;
 
 use super::cache::Cache;
-use super::{DAY, Level, history};
+use super::{DAY, Level, coverage};
 use crate::accounts::{OrganisationId, limits};
 use crate::clock::Clock;
 use crate::error::Result;
@@ -195,7 +195,7 @@ impl Dictionary {
         let new_uuids = BTreeSet::from_iter(lookup.new.values().map(|device| device.0.uuid));
         let ids = self.intern(organisation, UPSERT, lookup, slot).await?;
         if !new_uuids.is_empty() {
-            history::join_hosts(&self.pool, organisation, new_uuids).await?;
+            coverage::join_hosts(&self.pool, organisation, new_uuids).await?;
         }
         Ok(ids)
     }

@@ -4,12 +4,10 @@
 //! always gone: it has no silences, findings or pool. And those hosts have blocks of their own, so an
 //! import can go back to days of which the agents' samples are dropped.
 
-use std::collections::BTreeSet;
-
 use gpuherd_protocol::Host;
 use gpuherd_protocol::history::HistoryReceipt;
+use sqlx::PgConnection;
 use sqlx::types::Json;
-use sqlx::{PgConnection, PgPool};
 
 use super::coverage::{self, Sources, Times};
 use super::dictionary::HOSTS_PER_BLOCK;
@@ -170,33 +168,6 @@ async fn write(
     .bind(read_times)
     .execute(db)
     .await?;
-    Ok(())
-}
-
-/// Gives each imported host with one of these GPUs to the agent's host that has had most of its GPUs.
-/// Of several, as when a cloud hands the same GPUs out again, one of its name comes first.
-pub(super) async fn join_hosts(
-    pool: &PgPool,
-    organisation: OrganisationId,
-    uuids: BTreeSet<&str>,
-) -> Result<()> {
-    let query = sqlx::query(
-        "UPDATE hosts SET same_as = agent FROM (
-             SELECT id AS own, (
-                 SELECT agent.id FROM devices AS own
-                 JOIN devices AS other USING (organisation_id, uuid)
-                 JOIN hosts AS agent ON agent.id = other.host_id AND agent.imported IS NULL
-                 WHERE own.host_id = single.id GROUP BY agent.id
-                 HAVING 2 * count(DISTINCT uuid)
-                        > (SELECT count(DISTINCT uuid) FROM devices WHERE host_id = single.id)
-                 ORDER BY strpos(single.key, agent.description ->> 'name') > 0 IS NOT TRUE, agent.id
-                 LIMIT 1) AS agent
-             FROM hosts AS single
-             WHERE imported IS NOT NULL AND same_as IS NULL AND id IN (
-                 SELECT host_id FROM devices WHERE organisation_id = $1 AND uuid = ANY($2))) AS pairs
-         WHERE id = own AND agent IS NOT NULL",
-    );
-    query.bind(organisation).bind(Vec::from_iter(uuids)).execute(pool).await?;
     Ok(())
 }
 

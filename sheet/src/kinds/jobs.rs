@@ -1,7 +1,8 @@
-//! A trace of jobs for the simulator to replay.
+//! A table of jobs as a trace.
 
 use std::collections::HashMap;
 
+use super::trace::{Job, Trace, Waits};
 use super::{MOST_GPUS, sacct, totals};
 use crate::schema::{self, Schema};
 use crate::table::{Cell, Row, Table};
@@ -10,24 +11,6 @@ use crate::{Error, Options, Rows, SACCT_COMMAND, source};
 /// No trace runs for 31 years, so a later time counts from 1970.
 const LEAST_UNIX_MS: i64 = 1_000_000_000_000;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trace {
-    pub jobs: Rows<Job>,
-    /// Submit times are Unix times. Numbers under `submit_s` are never taken for those.
-    pub dated: bool,
-    /// From submission to start, where the file has start times.
-    pub observed_mean_wait_seconds: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job {
-    pub id: String,
-    pub team: String,
-    pub submitted_ms: i64,
-    pub duration_ms: i64,
-    pub gpus: u32,
-}
-
 /// The column that names the team in a file that has no `team` column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TeamFrom {
@@ -35,12 +18,6 @@ pub enum TeamFrom {
     Account,
     User,
     Partition,
-}
-
-#[derive(Default)]
-pub(super) struct Waits {
-    sum_ms: f64,
-    count: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -178,16 +155,5 @@ impl Clock {
         }
         let ms = cell.duration_ms()?;
         Ok(Time { ms, is_dated: !self.is_in_seconds && ms >= LEAST_UNIX_MS })
-    }
-}
-
-impl Waits {
-    pub fn add(&mut self, wait_ms: i64) {
-        self.sum_ms += wait_ms as f64;
-        self.count += 1;
-    }
-
-    pub fn mean_seconds(&self) -> Option<f64> {
-        (self.count > 0).then(|| self.sum_ms / self.count as f64 / 1e3)
     }
 }

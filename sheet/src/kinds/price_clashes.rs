@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use chrono::{DateTime, Utc};
 
-use super::prices::{Price, Rate};
+use super::price::{Price, Rate};
 use crate::Error;
 use crate::table::Row;
 

@@ -1,9 +1,8 @@
-//! What GPUs cost: by the hour, as owned hardware, or under a commitment.
+//! A price list.
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
-
+use super::price::{Price, Rate};
 use super::price_clashes::Seen;
 use super::price_columns::{self, SELECTORS};
 use super::{MOST_GPUS, tags, totals};
@@ -14,34 +13,6 @@ use crate::{Error, Options, Rows, schema};
 
 /// Longer than any hardware lasts, and short of a life given in months by mistake.
 const MOST_LIFE_YEARS: f64 = 30.0;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Price {
-    pub model: Option<String>,
-    /// The tags that a host must have.
-    pub tags: BTreeMap<String, String>,
-    pub rate: Rate,
-    /// On a whole hour.
-    pub from: Option<DateTime<Utc>>,
-    /// On a whole hour, which is not included.
-    pub to: Option<DateTime<Utc>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rate {
-    PerGpuHour(f64),
-    /// All for one GPU.
-    Owned {
-        purchase_cost: f64,
-        life_years: f64,
-        running_cost_per_year: f64,
-    },
-    /// Its price has both `from` and `to`.
-    Commitment {
-        gpus: u32,
-        per_gpu_hour: f64,
-    },
-}
 
 /// `currency` is the organisation's ISO code.
 pub fn prices(bytes: &[u8], options: Options, currency: &str) -> Result<Rows<Price>, Error> {

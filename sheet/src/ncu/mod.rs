@@ -9,7 +9,8 @@ use gpuherd_protocol::sharing::Resource;
 
 use self::names::{Figure, NAMES};
 use self::pages::Entry;
-use crate::value::{DecimalMark, Readings, agreed};
+use crate::table::DecimalMark;
+use crate::value::{Readings, agreed};
 use crate::wording::{counted, quoted, size};
 use crate::{Error, Limits, source};
 

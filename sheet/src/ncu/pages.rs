@@ -2,7 +2,8 @@
 
 use super::names::{self, MODEL};
 use crate::Error;
-use crate::source::{Delimited, Line, LineCell, Lines};
+use crate::line::{Line, LineCell, Lines};
+use crate::source::Delimited;
 use crate::wording::quoted;
 
 /// A figure as it is written.

@@ -5,8 +5,8 @@ use std::io::{Chain, Read};
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 
-use super::line::{Line, Lines, MOST_FIELDS, trimmed};
 use crate::Error;
+use crate::line::{Line, Lines, MOST_FIELDS, trimmed};
 
 /// Follows the text. It is a blank row of its own unless an open quote has swallowed it.
 const END: &str = "\n\0";

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::line::{Line, Lines, trimmed};
 use crate::header::{MOST_COLUMNS, MOST_LINES_ABOVE};
+use crate::line::{Line, Lines, trimmed};
 use crate::{Error, SACCT_COMMAND};
 
 #[derive(Clone)]

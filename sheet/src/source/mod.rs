@@ -5,7 +5,6 @@ mod delimited;
 mod encoding;
 mod false_blanks;
 mod fixed_width;
-mod line;
 mod parsable;
 mod realign;
 mod text;
@@ -14,7 +13,6 @@ mod worksheet;
 
 pub use delimited::Delimited;
 pub use encoding::decode;
-pub use line::{Line, LineCell, Lines};
 
 use crate::schema::Schema;
 use crate::table::Table;

@@ -1,9 +1,9 @@
 //! What `sacct --parsable` prints. Nothing is quoted, so a job's name or command can break a row
 //! over several lines, or add delimiters to it.
 
-use super::line::{Line, Lines, trimmed};
 use super::realign::{Shape, realign, split};
 use crate::header::{MOST_COLUMNS, MOST_LINES_ABOVE};
+use crate::line::{Line, Lines, trimmed};
 use crate::wording::counted;
 use crate::{Error, SACCT_COMMAND};
 

@@ -1,6 +1,6 @@
 //! Puts the fields of an `sacct` row back under their columns when free text has added some.
 
-use super::line::MOST_FIELDS;
+use crate::line::MOST_FIELDS;
 
 /// What a column's values look like, which is how their place in a row is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,8 +7,8 @@ use std::io::Cursor;
 use calamine::{Cell, DataRef, ExcelDateTime, Style, Xlsx, XlsxCellReader};
 
 use super::archive::{damaged, too_large};
-use super::line::{Line, Lines, trimmed};
 use crate::Error;
+use crate::line::{Line, Lines, trimmed};
 use crate::value::currency;
 
 /// Excel's own limit.

@@ -1,15 +1,15 @@
 //! The cells that a schema wants, held in one buffer so that a column can be read twice.
 
+mod habits;
 mod row;
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+pub use self::habits::{DateOrder, DecimalMark, Habits};
 pub use self::row::{Cell, Row};
 use crate::header::{Column, Header, MOST_COLUMNS};
-use crate::source::{Line, Lines};
-use crate::value::{DateOrder, DecimalMark};
+use crate::line::{Line, Lines};
 use crate::wording::{counted, letters, listed, quoted};
 use crate::{Error, Options, Rows};
 
@@ -33,12 +33,6 @@ pub struct Table {
     text: String,
     spans: Vec<Span>,
     rows: Vec<(u64, Range<usize>)>,
-}
-
-#[derive(Default)]
-pub struct Habits {
-    pub decimal_mark: OnceCell<Option<DecimalMark>>,
-    pub date_order: OnceCell<Option<DateOrder>>,
 }
 
 struct Span {

@@ -2,11 +2,7 @@
 
 use chrono::{FixedOffset, Month, NaiveDate, NaiveTime, Weekday};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DateOrder {
-    DayFirst,
-    MonthFirst,
-}
+use crate::table::DateOrder;
 
 pub struct Spelling {
     pub day: Day,

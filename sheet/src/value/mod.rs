@@ -6,8 +6,7 @@ mod duration;
 mod number;
 mod time;
 
-pub use date::DateOrder;
-pub use number::{DecimalMark, Readings};
+pub use number::Readings;
 pub use time::{Edge, Hours, Moment};
 
 /// What all the cells that show a habit agree on.

@@ -2,13 +2,7 @@
 
 use super::{agreed, currency};
 use crate::Error;
-use crate::table::Cell;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DecimalMark {
-    Point,
-    Comma,
-}
+use crate::table::{Cell, DecimalMark};
 
 /// What the text means under each decimal mark.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveTime, TimeDelta, TimeZone, Utc};
 
 use super::agreed;
-use super::date::{DateOrder, Day, Spelling};
+use super::date::{Day, Spelling};
 use crate::Error;
-use crate::table::Cell;
+use crate::table::{Cell, DateOrder};
 
 /// 2001 to 2286. Smaller numbers are offsets, years or a spreadsheet's day numbers.
 const UNIX_SECONDS: std::ops::Range<i64> = 1_000_000_000..10_000_000_000;

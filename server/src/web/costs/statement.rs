@@ -9,7 +9,7 @@ use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::billing::export::{self, FileKind};
 use crate::billing::outlook::Forecaster;
-use crate::billing::{Line, LineKind, Per, Statement, StatementPage, closing};
+use crate::billing::{Line, LineKind, Per, Statement, StatementPage, closed, closing};
 use crate::cost::calendar::{Month, span};
 use crate::cost::settings::Spread;
 use crate::fleet::{self, Fleet, PriceGap};
@@ -57,7 +57,7 @@ pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
     let (edges, now, all_closed) = (
         &statement.basis.edges,
         store.clock.unix(),
-        closing::list(&store.pool, organisation).await?,
+        closed::list(&store.pool, organisation).await?,
     );
     let has_gaps = page.closed.is_none()
         && page.total.unpriced_gpu_hours + page.total.estimated_gpu_hours > 0.0;

@@ -6,16 +6,11 @@ mod record;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use self::record::Skip;
-use super::jobs::{Job, Trace, Waits};
+use super::trace::{Job, Trace, Waits};
 use crate::schema::Schema;
 use crate::table::Table;
 use crate::wording::counted;
-use crate::{Error, Rows};
-
-/// Prints the last 30 days. It asks for Unix times, which need no zone, and for no free text.
-pub const SACCT_COMMAND: &str = "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates \
-    --parsable2 --starttime=now-30days --endtime=now \
-    --format=JobID,Account,User,Partition,Submit,Eligible,Start,End,ElapsedRaw,State,AllocTRES";
+use crate::{Error, Rows, SACCT_COMMAND};
 
 /// `owner` is the column that names the team.
 pub(super) fn with_schema<T>(owner: &str, read: impl FnOnce(Schema) -> T) -> T {

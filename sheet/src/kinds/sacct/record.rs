@@ -1,10 +1,10 @@
 //! Reads one row of `sacct` output as a run of a job, or says why it is not one.
 
-use super::{SACCT_COMMAND, gpus};
-use crate::Error;
+use super::gpus;
 use crate::kinds::MOST_GPUS;
 use crate::table::{Cell, Row};
 use crate::value::Moment;
+use crate::{Error, SACCT_COMMAND};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skip {
