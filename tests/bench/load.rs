@@ -1,7 +1,7 @@
 //! Pushes as the fleet's agents would: zstd-compressed JSON, over one HTTPS connection for each host.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -19,6 +19,9 @@ use crate::fleet::{self, Fleet, INTERVAL_SECONDS};
 /// So many that the server always has more waiting, and so few that it turns none away.
 const BACKLOG_SENDERS: usize = 48;
 
+/// Of connections, in a run. More means that the server is gone.
+const MOST_BREAKS: usize = 2_000;
+
 /// As the server says with a 503.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -34,6 +37,7 @@ pub struct Agents {
     clients: Vec<Client>,
     url: String,
     token: String,
+    breaks: AtomicUsize,
     pub has_gaps: bool,
     /// Live hosts begin one after another over this time, and cover what they have missed with long samples.
     pub joining: Duration,
@@ -53,6 +57,7 @@ impl Agents {
             clients: (0..fleet.hosts).map(client).collect::<Result<_, _>>()?,
             url: format!("{}/api/v1/ingest", server.url),
             token: server.new_agent_token(),
+            breaks: AtomicUsize::new(0),
             has_gaps: false,
             joining: Duration::ZERO,
         })
@@ -140,10 +145,16 @@ impl Agents {
         Ok(())
     }
 
-    /// `None` if the server is too busy.
+    /// `None` if the server is too busy. It may then also hang up on a new connection, and an agent tries again.
     pub async fn try_push(&self, host: u64, body: Vec<u8>) -> Result<Option<()>> {
         let request = self.clients[host as usize].post(&self.url).bearer_auth(&self.token);
-        let response = request.header("content-encoding", "zstd").body(body).send().await?;
+        let response = match request.header("content-encoding", "zstd").body(body).send().await {
+            Err(error) if self.breaks.fetch_add(1, Ordering::Relaxed) < MOST_BREAKS => {
+                println!("  Host {host} tries again after: {:#}", anyhow::Error::from(error));
+                return Ok(None);
+            }
+            response => response?,
+        };
         if response.status() == 503 {
             response.bytes().await?;
             return Ok(None);
