@@ -2,6 +2,7 @@
 
 mod agent;
 mod browser;
+mod data_dir;
 mod http;
 mod identity_provider;
 mod kube_api;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use self::agent::Agent;
 pub use self::browser::{Browser, key};
+pub use self::data_dir::data_dir;
 pub use self::http::{Api, Reply};
 pub use self::identity_provider::IdentityProvider;
 pub use self::kube_api::KubeApi;

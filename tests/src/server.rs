@@ -8,7 +8,7 @@ use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
-use crate::{Api, Program, Running};
+use crate::{Api, Program, Running, data_dir};
 
 pub const ADMIN_TOKEN: &str = "a-bootstrap-token-of-32-characters";
 pub const STORED_SAMPLES: &str =
@@ -31,7 +31,10 @@ impl Server {
     }
 
     pub fn start_on(database_url: Option<String>, arguments: &[&str]) -> Self {
-        let dir = TempDir::new().expect("a temporary folder");
+        let dir = match database_url {
+            Some(_) => TempDir::new().expect("a temporary folder"),
+            None => data_dir(),
+        };
         let arguments = Vec::from_iter(arguments.iter().map(|&argument| argument.to_owned()));
         let mut command = command(&arguments, "127.0.0.1:0", dir.path(), database_url.as_deref());
         let mut process = Running::start(&mut command);

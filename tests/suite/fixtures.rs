@@ -98,7 +98,7 @@ pub struct Lab {
 
 impl Lab {
     pub async fn open(start: i64) -> Self {
-        let dir = TempDir::new().unwrap();
+        let dir = gpuherd_tests::data_dir();
         let postgres = EmbeddedPostgres::start(dir.path()).await.unwrap();
         let pool = database::open(postgres.connect_options()).await.unwrap();
         let now = Arc::new(AtomicI64::new(start));

@@ -118,19 +118,20 @@ fn a_known_hosts_sample_passes_new_hosts_that_fill_their_slots() {
         let (lab, intake) = (Lab::open(START).await, Intake::default());
         let home = organisations::get(&lab.store.pool, lab.organisation).await.unwrap();
         let decode = async |time: i64| {
-            let batch = idle_batch("a", &[time]).to_string();
-            intake.decode(&home, batch, Encoding::Identity).await.unwrap()
+            let mut batch = idle_batch("a", &[time]);
+            batch["samples"][0]["interval_seconds"] = 10.into();
+            intake.decode(&home, batch.to_string(), Encoding::Identity).await.unwrap()
         };
         let push = async |time: i64| {
             let (batch, turn) = decode(time).await;
             turn.accept(&lab.store, batch).await.unwrap().accepted_samples
         };
-        assert_eq!(push(START - 10).await, 1);
+        assert_eq!(push(START - 100).await, 1);
         let mut at_work = join_all([START; 4].map(decode)).await;
         for (_, turn) in &mut at_work {
             turn.slot.take().await.unwrap();
         }
-        assert_eq!(push(START).await, 1);
+        assert_eq!(push(START - 90).await, 1);
         drop(at_work);
         lab.close().await;
     });
