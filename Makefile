@@ -1,4 +1,4 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint lint-text clippy screenshots
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
@@ -70,10 +70,15 @@ screenshots:
 	cargo build --locked --workspace --examples
 	$(TARGET)/debug/examples/screenshots
 
-lint: $(TARGET)/python-tools/ready
+lint: lint-text clippy
+
+clippy:
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+
+# All that needs no build.
+lint-text: $(TARGET)/python-tools/ready
 	@scripts/install-tools shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck $(SHELL_SCRIPTS)
 	$(TARGET)/python-tools/bin/ruff check $(PYTHON_SCRIPTS)
 	$(TARGET)/python-tools/bin/ruff format --check $(PYTHON_SCRIPTS)
