@@ -38,6 +38,7 @@ CREATE TABLE hosts (
     UNIQUE (organisation_id, key)
 ) WITH (fillfactor = 60);
 
+CREATE INDEX ON hosts (organisation_id, block);
 CREATE INDEX ON hosts (organisation_id, changed_by);
 CREATE INDEX ON hosts (organisation_id, last_long_sample_time) WHERE last_long_sample_time IS NOT NULL;
 CREATE INDEX ON hosts (same_as) WHERE same_as IS NOT NULL;

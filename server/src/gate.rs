@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::error::{Error, Result};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Past this, a request is turned away at once.
 const WAITING_FOR_A_SLOT: usize = 32;
 /// Under the agent's own time-out, so that it hears why.
@@ -85,10 +85,14 @@ impl Gate {
 }
 
 impl Lane {
-    pub const fn new(slots: usize, waiting_for_a_slot: usize, work: &'static str) -> Self {
+    pub const fn new(
+        slots: usize,
+        (waiting_for_a_slot, patience): (usize, Duration),
+        work: &'static str,
+    ) -> Self {
         Self {
             shares: Shares::with_queue(waiting_for_a_slot),
-            all: Gate::with_queue(slots, (2 * slots * waiting_for_a_slot, LONGEST_WAIT), work),
+            all: Gate::with_queue(slots, (2 * slots * waiting_for_a_slot, patience), work),
             slots,
         }
     }
@@ -103,16 +107,17 @@ impl Lane {
 impl Slot {
     pub async fn take(&mut self) -> Result<()> {
         if let Self { lane: Some((Lane { shares, all, .. }, tenant, size)), held: None } = *self {
-            let share = shares.enter(tenant, size).await.ok_or_else(|| all.busy())?;
-            self.held = Some((share, all.enter().await?));
+            let both = async {
+                let share = shares.enter(tenant, size).await.ok_or_else(|| all.busy())?;
+                Ok::<_, Error>((share, all.enter().await?))
+            };
+            self.held = Some(timeout(all.patience, both).await.map_err(|_| all.busy())??);
         }
         Ok(())
     }
 
-    /// For a wait in which it needs none.
-    pub async fn give_up_for<T>(&mut self, wait: impl Future<Output = T>) -> T {
-        self.held = None;
-        wait.await
+    pub fn is_held(&self) -> bool {
+        self.held.is_some()
     }
 }
 
@@ -163,5 +168,17 @@ mod tests {
         assert!(waiting.iter_mut().all(|own| own.now_or_never().is_none()));
         assert!(matches!(enter(1).now_or_never(), Some(None)));
         assert!(matches!(enter(2).now_or_never(), Some(Some(_))));
+    }
+
+    #[tokio::test]
+    async fn a_lanes_patience_covers_the_wait_for_a_share_too() {
+        static LANE: Lane = Lane::new(2, (8, Duration::from_millis(1)), "tests");
+        let (mut first, mut second) = (LANE.slot(1, false), LANE.slot(1, false));
+        first.take().await.unwrap();
+        let mut waiting = Box::pin(second.take());
+        assert!((&mut waiting).now_or_never().is_none());
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        assert!(matches!(waiting.now_or_never(), Some(Err(Error::Busy(_)))));
+        assert!(first.is_held() && !second.is_held());
     }
 }

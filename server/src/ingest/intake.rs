@@ -2,6 +2,8 @@
 //! slots of their own, so that backlogs never keep live samples waiting. Most of those need none: they say nothing
 //! new of their host, and share their statements with others.
 
+use std::time::Duration;
+
 use gpuherd_protocol::{Batch, Receipt};
 use sqlx::PgPool;
 use tokio::task::spawn_blocking;
@@ -11,7 +13,7 @@ use crate::accounts::OrganisationId;
 use crate::accounts::organisations::Organisation;
 use crate::allocations::bookings::{self, Booking};
 use crate::error::Result;
-use crate::gate::{Gate, Lane, Slot};
+use crate::gate::{Gate, LONGEST_WAIT, Lane, Slot};
 use crate::gather::Gather;
 use crate::json;
 use crate::telemetry::steady::{self, Steady};
@@ -19,12 +21,14 @@ use crate::telemetry::{Store, Window};
 
 /// Of JSON. Eight GPUs and their processes take under half of it.
 const SMALL_BYTES: usize = 64 << 10;
+/// An agent that is turned away keeps its sample, so a longer wait would only tie up memory.
+const SHORT_WAIT: Duration = Duration::from_secs(4);
 
 /// For small batches, once they are decoded.
-static MEMORY: Lane = Lane::new(2_048, 4, "batches");
+static MEMORY: Lane = Lane::new(2_048, (4, SHORT_WAIT), "batches");
 /// Those that wait here take at most half of the memory, so that the others still pass.
-static SMALL: Lane = Lane::new(4, 256, "batches");
-static LARGE: Lane = Lane::new(4, 16, "large batches");
+static SMALL: Lane = Lane::new(4, (256, SHORT_WAIT), "batches");
+static LARGE: Lane = Lane::new(4, (16, LONGEST_WAIT), "large batches");
 /// Each holds a connection.
 static GROUPS: Gate = Gate::new(3, "groups of batches");
 
@@ -69,11 +73,12 @@ impl Intake {
                 Turn { organisation, company, slot: slot_in(&SMALL), _memory: memory },
             ));
         }
-        memory.give_up_for(slot.take()).await?;
+        drop(memory);
+        slot.take().await?;
         // The slot goes with the work, which runs on even if its client leaves.
         let (batch, slot) =
             spawn_blocking(move || (super::decode(body.as_ref(), encoding), slot)).await?;
-        Ok((batch?, Turn { organisation, company: None, slot, _memory: memory }))
+        Ok((batch?, Turn { organisation, company: None, slot, _memory: Slot::default() }))
     }
 
     /// `None` if it must ask alone.

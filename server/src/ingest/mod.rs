@@ -75,9 +75,11 @@ async fn commit(
     let Some(arrival) = log::Arrival::of(place, &batch.host, inventory, &entries) else {
         return Ok(receipt);
     };
-    receipt.accepted_samples = if let Some(intake) = company.filter(|_| !has_fault)
+    // One that has a slot uses it, and so never queues twice.
+    let company = company.filter(|_| !has_fault && !slot.is_held());
+    receipt.accepted_samples = if let Some(intake) = company
         && let Some(steady) = arrival.steady(&entries, store.clock.unix())?
-        && slot.give_up_for(intake.append(store, organisation, steady)).await
+        && intake.append(store, organisation, steady).await
     {
         1
     } else {

@@ -131,7 +131,9 @@ pub(super) async fn join_hosts(
              FROM hosts AS single
              WHERE imported IS NOT NULL AND same_as IS NULL AND id IN (
                  SELECT host_id FROM devices WHERE organisation_id = $1 AND uuid = ANY($2))) AS pairs
-         WHERE id = own AND agent IS NOT NULL",
+         WHERE id = own AND agent IS NOT NULL
+           -- Most fleets have imported nothing.
+           AND (SELECT min(block) FROM hosts WHERE organisation_id = $1) < 0",
     );
     query.bind(organisation).bind(Vec::from_iter(uuids)).execute(pool).await?;
     Ok(())

@@ -127,10 +127,12 @@ impl Dictionary {
         limits::admit_host(&self.pool, organisation, key, now).await?;
         let place = sqlx::query_as(
             "WITH known AS (SELECT id, block FROM hosts WHERE organisation_id = $1 AND key = $2),
+             last AS (SELECT greatest(max(block), 0) AS block FROM hosts WHERE organisation_id = $1),
              new AS (
                  INSERT INTO hosts (organisation_id, key, block, received_at)
-                 SELECT $1, $2, (SELECT count(*) FROM hosts WHERE organisation_id = $1 AND imported IS NULL) / $3, $4
-                 WHERE NOT EXISTS (TABLE known)
+                 SELECT $1, $2, block + (
+                     SELECT count(*) >= $3 FROM hosts WHERE organisation_id = $1 AND block = last.block)::integer, $4
+                 FROM last WHERE NOT EXISTS (TABLE known)
                  ON CONFLICT (organisation_id, key) DO UPDATE SET key = $2
                  RETURNING id, block)
              TABLE known UNION ALL TABLE new",
