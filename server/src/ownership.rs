@@ -24,6 +24,7 @@ const MOST_RULES: i64 = 10_000;
 )]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
+#[schema(as = TeamRuleKey)]
 pub enum RuleKey {
     User,
     Namespace,
@@ -32,6 +33,7 @@ pub enum RuleKey {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema, sqlx::FromRow)]
 #[serde(deny_unknown_fields)]
+#[schema(as = NewTeamRule)]
 pub struct NewRule {
     pub key: RuleKey,
     /// The tag's value, or its beginning followed by `*`.
@@ -43,6 +45,7 @@ pub struct NewRule {
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema, sqlx::FromRow)]
+#[schema(as = TeamRule)]
 pub struct Rule {
     pub id: i64,
     pub key: RuleKey,

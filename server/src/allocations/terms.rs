@@ -38,6 +38,7 @@ pub struct TeamTerms {
 /// Those that are left out stay as they are. `SchedulerSettings` says what each means.
 #[derive(Clone, Copy, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = SchedulerSettingsChange)]
 pub struct SettingsChange {
     pub min_runtime_seconds: Option<u32>,
     pub max_grace_seconds: Option<u32>,

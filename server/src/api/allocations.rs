@@ -57,7 +57,7 @@ pub async fn create_allocation(
 /// Where a request would land now, and what it would evict. Nothing changes.
 #[utoipa::path(post, path = "/api/v1/allocations/dry-run", tag = "allocations", request_body = Request,
     responses((status = 200, description = "What would happen", body = DryRun)))]
-pub async fn dry_run(
+pub async fn preview_allocation(
     State(app): State<App>,
     asked: Asked,
     RequestBody(request): RequestBody,

@@ -13,6 +13,7 @@ use crate::app::App;
 use crate::cost::carbon::{self, Factor};
 
 #[derive(Serialize, ToSchema)]
+#[schema(as = CarbonFactorList)]
 pub struct FactorList {
     /// The organisation's own.
     factors: Vec<Factor>,
@@ -22,7 +23,7 @@ pub struct FactorList {
 /// The PUE and grid intensity behind the CO2e estimate.
 #[utoipa::path(get, path = "/api/v1/carbon-factors", tag = "carbon",
     responses((status = 200, description = "All of them", body = FactorList)))]
-pub async fn list_factors(
+pub async fn list_carbon_factors(
     State(app): State<App>,
     access: Access,
 ) -> Result<Json<FactorList>, Problem> {
@@ -33,7 +34,7 @@ pub async fn list_factors(
 /// Set the factor for a provider and region. It applies to history too, and beats a built-in one.
 #[utoipa::path(put, path = "/api/v1/carbon-factors", tag = "carbon", request_body = Factor,
     responses((status = 200, description = "In force", body = Factor)))]
-pub async fn set_factor(
+pub async fn set_carbon_factor(
     State(app): State<App>,
     access: Access,
     JsonBody(factor): JsonBody<Factor>,
@@ -46,7 +47,7 @@ pub async fn set_factor(
 /// Delete a factor.
 #[utoipa::path(delete, path = "/api/v1/carbon-factors/{id}", tag = "carbon", params(("id" = i64, Path)),
     responses((status = 204, description = "Deleted")))]
-pub async fn delete_factor(
+pub async fn delete_carbon_factor(
     State(app): State<App>,
     access: Access,
     Id(id): Id,

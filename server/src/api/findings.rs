@@ -93,7 +93,7 @@ pub async fn list_finding_rules(
 /// Set a rule's thresholds and hold times, or turn it off. `{}` brings back its defaults.
 #[utoipa::path(put, path = "/api/v1/rules/{name}", tag = "findings", params(("name" = String, Path)),
     request_body = Tuning, responses((status = 200, description = "As the next pass will run it", body = RuleView)))]
-pub async fn tune_rule(
+pub async fn tune_finding_rule(
     State(app): State<App>,
     access: Access,
     Name(name): Name,
@@ -108,7 +108,7 @@ pub async fn tune_rule(
 /// What a rule would have found in the last week, as it is set and with this change. Nothing is stored.
 #[utoipa::path(post, path = "/api/v1/rules/{name}/preview", tag = "findings", params(("name" = String, Path)),
     request_body = Tuning, responses((status = 200, description = "On the hosts that are here now", body = RulePreview)))]
-pub async fn preview_tuning(
+pub async fn preview_finding_rule(
     State(app): State<App>,
     access: Access,
     Name(name): Name,

@@ -23,7 +23,10 @@ const MOST_GRAPHS: usize = 8;
 #[utoipa::path(get, path = "/api/v1/fleet/funnel", tag = "fleet",
     params(Selection, ("metrics" = Option<String>, Query, description = "Names with commas between, or `all`. By default none")),
     responses((status = 200, description = "The funnel", body = Funnel)))]
-pub async fn funnel(State(app): State<App>, asked: Asked) -> Result<Json<Funnel>, Problem> {
+pub async fn get_fleet_funnel(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<Funnel>, Problem> {
     let Selection { window, filter, parameters } = asked.selection(&app.store, &["metrics"])?;
     let measures = parameters.measures()?.unwrap_or_default();
     let fleet = Fleet::open(&app.store, asked.audience()).await?;
@@ -44,7 +47,7 @@ pub async fn funnel(State(app): State<App>, asked: Asked) -> Result<Json<Funnel>
         ("format" = Option<String>, Query, description = "`json` (the default), or `csv`, which has every row"),
     ),
     responses((status = 200, description = "One page of rows", content((Table = "application/json"), (String = "text/csv")))))]
-pub async fn table(State(app): State<App>, asked: Asked) -> Result<Response, Problem> {
+pub async fn get_fleet_table(State(app): State<App>, asked: Asked) -> Result<Response, Problem> {
     let own = ["by", "group", "metrics", "sort", "order", "limit", "cursor", "format"];
     let Selection { window, filter, parameters } = asked.selection(&app.store, &own)?;
     let (order, limit) = (parameters.order(None)?, selection::limit(&parameters)?);
@@ -111,7 +114,10 @@ pub async fn export_hours(State(app): State<App>, asked: Asked) -> Result<Respon
         ("lines" = Option<u32>, Query, description = "Groups with a line of their own: 10 by default, and never over 1,000"),
     ),
     responses((status = 200, description = "One graph for each metric", body = Series)))]
-pub async fn series(State(app): State<App>, asked: Asked) -> Result<Json<Series>, Problem> {
+pub async fn get_fleet_series(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<Series>, Problem> {
     let own = ["metrics", "by", "group", "lines"];
     let Selection { window, filter, parameters } = asked.selection(&app.store, &own)?;
     let measures = parameters.measures()?.filter(|list| (1..=MOST_GRAPHS).contains(&list.len()));
@@ -137,7 +143,10 @@ pub struct FacetList {
 /// The quick filters' values, with the GPUs that each would give.
 #[utoipa::path(get, path = "/api/v1/fleet/facets", tag = "fleet", params(Selection),
     responses((status = 200, description = "All eight", body = FacetList)))]
-pub async fn facets(State(app): State<App>, asked: Asked) -> Result<Json<FacetList>, Problem> {
+pub async fn get_fleet_facets(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<FacetList>, Problem> {
     let Selection { window, filter, .. } = asked.selection(&app.store, &[])?;
     let fleet = Fleet::open(&app.store, asked.audience()).await?;
     Ok(Json(FacetList { facets: fleet.facets(window, &filter).await? }))
@@ -147,7 +156,7 @@ pub async fn facets(State(app): State<App>, asked: Asked) -> Result<Json<FacetLi
 #[utoipa::path(get, path = "/api/v1/fleet/map", tag = "fleet",
     params(Selection, ("metric" = Option<String>, Query, description = "A metric's name")),
     responses((status = 200, description = "Up to 20,000 GPUs", body = Map)))]
-pub async fn map(State(app): State<App>, asked: Asked) -> Result<Json<Map>, Problem> {
+pub async fn get_fleet_map(State(app): State<App>, asked: Asked) -> Result<Json<Map>, Problem> {
     let Selection { window, filter, parameters } = asked.selection(&app.store, &["metric"])?;
     let measure = parameters.measure("metric")?;
     Ok(Json(Fleet::open(&app.store, asked.audience()).await?.map(window, &filter, measure).await?))

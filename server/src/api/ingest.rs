@@ -17,7 +17,7 @@ use crate::upload::Upload;
 /// expanded. Samples may come in any order and may repeat.
 #[utoipa::path(post, path = "/api/v1/ingest", tag = "telemetry", request_body = Batch,
     responses((status = 200, description = "Committed", body = Receipt)))]
-pub async fn ingest(
+pub async fn ingest_batch(
     State(app): State<App>,
     Bearer { home, host, .. }: Bearer,
     headers: HeaderMap,

@@ -21,7 +21,7 @@ use crate::metrics::{self, Page};
 /// token works while the database is away.
 #[utoipa::path(get, path = "/metrics", tag = "service", security(("token" = ["read"])),
     responses((status = 200, description = "Prometheus' text format", body = String)))]
-pub async fn scrape(
+pub async fn scrape_metrics(
     State(app): State<App>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {

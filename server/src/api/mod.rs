@@ -83,18 +83,18 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 fn routes() -> OpenApiRouter<App> {
     use Permission::{Admin, Connect, Enrol, Ingest, Read, Schedule};
     let open = [
-        routes!(health::alive),
-        routes!(health::ready),
-        routes!(openapi_document),
-        routes!(metrics::scrape),
+        routes!(health::check_alive),
+        routes!(health::check_ready),
+        routes!(get_openapi_document),
+        routes!(metrics::scrape_metrics),
     ];
     let reading = [
-        routes!(fleet::funnel),
-        routes!(fleet::table),
+        routes!(fleet::get_fleet_funnel),
+        routes!(fleet::get_fleet_table),
         routes!(fleet::export_hours),
-        routes!(fleet::series),
-        routes!(fleet::facets),
-        routes!(fleet::map),
+        routes!(fleet::get_fleet_series),
+        routes!(fleet::get_fleet_facets),
+        routes!(fleet::get_fleet_map),
         routes!(fleet::list_tags),
         routes!(fleet::list_metrics),
         routes!(workloads::list_workloads),
@@ -102,7 +102,7 @@ fn routes() -> OpenApiRouter<App> {
         routes!(sharing::list_workload_profiles),
         routes!(sharing::list_profiles),
         routes!(sharing::list_proposals),
-        routes!(sharing::predict),
+        routes!(sharing::predict_slowdown),
         routes!(clusters::list_clusters),
         routes!(clusters::list_jobs),
         routes!(hosts::list_hosts),
@@ -126,7 +126,7 @@ fn routes() -> OpenApiRouter<App> {
         routes!(budgets::list_budgets),
         routes!(what_ifs::list_what_ifs, what_ifs::start_what_if),
         routes!(what_ifs::get_what_if, what_ifs::cancel_what_if),
-        routes!(what_ifs::calculate),
+        routes!(what_ifs::calculate_fleet_cost),
         routes!(what_ifs::list_traces),
     ];
     let watching_the_scheduler = [
@@ -135,7 +135,7 @@ fn routes() -> OpenApiRouter<App> {
         routes!(teams::list_teams),
         routes!(teams::get_team),
         routes!(scheduler::list_pools),
-        routes!(scheduler::get_settings),
+        routes!(scheduler::get_scheduler_settings),
         routes!(scheduler::list_cordons),
         routes!(events::list_events),
     ];
@@ -145,13 +145,13 @@ fn routes() -> OpenApiRouter<App> {
         routes!(allocations::renew_allocation),
         routes!(allocations::confirm_allocation),
         routes!(allocations::report_throughput),
-        routes!(sharing::put_export),
+        routes!(sharing::set_ncu_profile),
     ];
     let for_a_team = [
-        routes!(allocations::dry_run),
+        routes!(allocations::preview_allocation),
         routes!(policies::extend_allocation),
         routes!(findings::change_finding),
-        routes!(sharing::put_probe),
+        routes!(sharing::set_probe_profile),
         routes!(sharing::delete_profile),
     ];
     let [queries, queued] = [true, false].map(|is_query| move |any_of| Terms { any_of, is_query });
@@ -160,11 +160,11 @@ fn routes() -> OpenApiRouter<App> {
         routes!(history::find_coverage),
         routes!(hosts::change_host),
         routes!(clusters::remove_cluster),
-        routes!(team_rules::list_rules, team_rules::create_rule),
-        routes!(team_rules::preview_rule),
-        routes!(team_rules::delete_rule),
-        routes!(carbon::list_factors, carbon::set_factor),
-        routes!(carbon::delete_factor),
+        routes!(team_rules::list_team_rules, team_rules::create_team_rule),
+        routes!(team_rules::preview_team_rule),
+        routes!(team_rules::delete_team_rule),
+        routes!(carbon::list_carbon_factors, carbon::set_carbon_factor),
+        routes!(carbon::delete_carbon_factor),
         routes!(prices::list_prices, prices::create_price),
         routes!(prices::delete_price),
         routes!(commitments::list_commitments, commitments::create_commitment),
@@ -174,12 +174,12 @@ fn routes() -> OpenApiRouter<App> {
         routes!(budgets::set_budget, budgets::delete_budget),
         routes!(what_ifs::apply_suggested_quotas),
         routes!(what_ifs::delete_trace),
-        routes!(teams::put_team, teams::delete_team),
-        routes!(scheduler::change_settings),
+        routes!(teams::set_team, teams::delete_team),
+        routes!(scheduler::change_scheduler_settings),
         routes!(scheduler::create_cordon),
         routes!(scheduler::delete_cordon),
-        routes!(findings::tune_rule),
-        routes!(findings::preview_tuning),
+        routes!(findings::tune_finding_rule),
+        routes!(findings::preview_finding_rule),
         routes!(findings::create_mute),
         routes!(findings::delete_mute),
         routes!(policies::change_policies),
@@ -207,7 +207,7 @@ fn routes() -> OpenApiRouter<App> {
         routes!(organisation::get_status),
     ];
     (open.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), OpenApiRouter::routes))
-        .merge(needing(queued(&[Ingest]), [routes!(ingest::ingest)]))
+        .merge(needing(queued(&[Ingest]), [routes!(ingest::ingest_batch)]))
         .merge(needing(queued(&[Admin]), [routes!(history::add_history)]))
         .merge(needing(queued(&[Connect]), [routes!(clusters::report_cluster)]))
         .merge(needing(queries(&[Enrol]), [routes!(tokens::enrol_host)]))
@@ -246,7 +246,7 @@ pub fn router() -> Router<App> {
 /// This document.
 #[utoipa::path(get, path = DOCUMENT_PATH, tag = "service", security(()),
     responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
-async fn openapi_document() -> Json<&'static Value> {
+async fn get_openapi_document() -> Json<&'static Value> {
     Json(&DOCUMENT)
 }
 

@@ -34,14 +34,17 @@ pub async fn list_pools(State(app): State<App>, asked: Asked) -> Result<Json<Poo
 /// The scheduler's settings.
 #[utoipa::path(get, path = "/api/v1/scheduler/settings", tag = "scheduler",
     responses((status = 200, description = "All of them", body = Settings)))]
-pub async fn get_settings(State(app): State<App>, asked: Asked) -> Result<Json<Settings>, Problem> {
+pub async fn get_scheduler_settings(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<Settings>, Problem> {
     Ok(Json(app.scheduler.read(asked.organisation, |state| Ok(state.settings())).await?))
 }
 
 /// Change the settings that are named.
 #[utoipa::path(put, path = "/api/v1/scheduler/settings", tag = "scheduler", request_body = SettingsChange,
     responses((status = 200, description = "All of them, as they now are", body = Settings)))]
-pub async fn change_settings(
+pub async fn change_scheduler_settings(
     State(app): State<App>,
     access: Access,
     JsonBody(change): JsonBody<SettingsChange>,

@@ -38,7 +38,7 @@ pub struct ProposalList {
 /// An observed pair counts before probes, and probes before counters. Nothing changes.
 #[utoipa::path(post, path = "/api/v1/sharing/predict", tag = "sharing", request_body = Question,
     responses((status = 200, description = "The verdict", body = Advice)))]
-pub async fn predict(
+pub async fn predict_slowdown(
     State(app): State<App>,
     access: Access,
     JsonBody(asked): JsonBody<Question>,
@@ -97,7 +97,7 @@ pub async fn list_workload_profiles(
 /// Add what `gpuherd-probe run` measured. It replaces an earlier probe of the same mode.
 #[utoipa::path(put, path = "/api/v1/sharing/profiles/probe", tag = "sharing", request_body = ProbeUpload,
     responses((status = 200, description = "The profile as it is now", body = ProfileView)))]
-pub async fn put_probe(
+pub async fn set_probe_profile(
     State(app): State<App>,
     access: Access,
     JsonBody(upload): JsonBody<ProbeUpload>,
@@ -111,7 +111,7 @@ pub async fn put_probe(
            ("model" = Option<String>, Query, description = "The GPU's. By default, the one that the export names")),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "The profile as it is now", body = ProfileView)))]
-pub async fn put_export(
+pub async fn set_ncu_profile(
     State(app): State<App>,
     asked: Asked,
     body: Body,

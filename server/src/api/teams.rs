@@ -36,7 +36,7 @@ pub async fn get_team(
 /// All quotas in a pool must pack into its hosts. A smaller quota never stops running work.
 #[utoipa::path(put, path = "/api/v1/teams/{name}", tag = "teams", params(("name" = String, Path)),
     request_body = TeamTerms, responses((status = 200, description = "In force", body = Team)))]
-pub async fn put_team(
+pub async fn set_team(
     State(app): State<App>,
     access: Access,
     Name(name): Name,

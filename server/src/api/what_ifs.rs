@@ -86,7 +86,10 @@ pub async fn apply_suggested_quotas(
            ("from_percent" = Option<f64>, Query, description = "The share of their time that GPUs are active"),
            ("to_percent" = Option<f64>, Query, description = "The share that is aimed at")),
     responses((status = 200, description = "With what it was worked out from", body = Calculation)))]
-pub async fn calculate(State(app): State<App>, asked: Asked) -> Result<Json<Calculation>, Problem> {
+pub async fn calculate_fleet_cost(
+    State(app): State<App>,
+    asked: Asked,
+) -> Result<Json<Calculation>, Problem> {
     let inputs = asked.only(&CALCULATOR)?.calculator_inputs()?;
     Ok(Json(calculator::calculate(&app.store, asked.audience(), inputs).await?))
 }

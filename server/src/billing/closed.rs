@@ -22,6 +22,7 @@ pub(super) type Changes = BTreeMap<String, LineTotals>;
 pub(super) type Corrections = BTreeMap<Month, Changes>;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = ClosedMonth)]
 pub struct Closed {
     pub at: DateTime<Utc>,
     pub by: String,

@@ -45,6 +45,7 @@ const BUILT_IN: [Provider; 3] = [
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema, sqlx::FromRow)]
 #[serde(deny_unknown_fields)]
+#[schema(as = CarbonFactor)]
 pub struct Factor {
     /// Absent on a built-in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]

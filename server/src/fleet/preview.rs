@@ -15,6 +15,7 @@ use crate::ownership::{NewRule, TEAM};
 use crate::telemetry::{DAY, Level, Window};
 
 #[derive(Debug, Serialize, ToSchema)]
+#[schema(as = TeamRulePreview)]
 pub struct Preview {
     /// The last week.
     pub from: DateTime<Utc>,

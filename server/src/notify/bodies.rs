@@ -18,7 +18,7 @@ pub fn subject(parcel: &Parcel) -> String {
 }
 
 fn paragraphs(parcel: &Parcel, site_url: &str) -> Vec<String> {
-    let has_title = parcel.simulated || matches!(parcel.notices[..], [Notice::Digest(_), ..]);
+    let has_title = parcel.simulated || matches!(parcel.notices[..], [Notice::Digest { .. }, ..]);
     let own = parcel.notices.iter().map(|notice| wording::paragraph(notice, site_url));
     has_title.then(|| subject(parcel)).into_iter().chain(own).collect()
 }

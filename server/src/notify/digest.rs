@@ -51,7 +51,7 @@ async fn digests(
     for Row { name: team, figures, .. } in table.rows {
         let query = FindingQuery::open(&filter.within(TEAM, team.as_deref()), FINDINGS_SHOWN);
         let findings = list::page(store, organisation.admins(), &query).await?.findings;
-        notices.push(Notice::Digest(Digest {
+        let digest = Digest {
             from: table.from,
             to: table.to,
             gpu_hours: figures.gpu_hours.total,
@@ -62,7 +62,8 @@ async fn digests(
             estimated: figures.cost.estimated_gpu_hours > 0.0,
             findings: findings.into_iter().map(trimmed).collect(),
             team,
-        }));
+        };
+        notices.push(Notice::Digest { digest });
     }
     Ok(notices)
 }

@@ -28,7 +28,9 @@ pub enum Notice {
         /// For an idle warning: a page that extends the allocation, with no sign-in.
         extend_url: Option<String>,
     },
-    Digest(Digest),
+    Digest {
+        digest: Digest,
+    },
     Test,
 }
 
@@ -56,7 +58,7 @@ impl Notice {
             Self::Opened { finding } | Self::Resolved { finding } | Self::Acted { finding, .. } => {
                 Some(finding)
             }
-            Self::Digest(_) | Self::Test => None,
+            Self::Digest { .. } | Self::Test => None,
         }
     }
 }

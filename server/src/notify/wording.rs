@@ -10,8 +10,8 @@ const MOST_SUBJECT_LETTERS: usize = 150;
 
 pub fn subject(notices: &[Notice]) -> String {
     let first = match notices.first() {
-        Some(Notice::Digest(Digest { from, .. })) => {
-            return format!("GPU waste in the week from {}", from.format("%-d %B"));
+        Some(Notice::Digest { digest }) => {
+            return format!("GPU waste in the week from {}", digest.from.format("%-d %B"));
         }
         first => first.map(headline).unwrap_or_default(),
     };
@@ -26,8 +26,8 @@ fn headline(notice: &Notice) -> String {
         Notice::Opened { finding } => format!("[{}] {}", finding.severity.name(), about(finding)),
         Notice::Resolved { finding } => format!("[resolved] {}", about(finding)),
         Notice::Acted { finding, .. } => format!("[action] {}", about(finding)),
-        Notice::Digest(Digest { team, .. }) => {
-            team.as_ref().map_or("No team".into(), |team| format!("Team {team}"))
+        Notice::Digest { digest } => {
+            digest.team.as_ref().map_or("No team".into(), |team| format!("Team {team}"))
         }
         Notice::Test => "A test from gpuherd".into(),
     }
@@ -51,7 +51,7 @@ pub fn paragraph(notice: &Notice, site_url: &str) -> String {
             lines.push(format!("gpuherd took this step: {}", action.text));
             lines.extend(extend_url.iter().map(|url| format!("Keep it: {url}")));
         }
-        Notice::Digest(digest) => lines.extend(week(digest)),
+        Notice::Digest { digest } => lines.extend(week(digest)),
         Notice::Test => lines.push("This destination works.".into()),
     }
     lines.extend(notice.finding().map(|finding| link(finding, site_url)));
