@@ -1,10 +1,10 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint lint-text clippy screenshots
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint lint-text clippy screenshots release-snapshot fuzz
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHELL_SCRIPTS := .ci/run scripts/install-tools
-PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/mcp-client tests/schemathesis_hooks.py
+PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/mcp-client tests/generated-client tests/schemathesis_hooks.py
 SHELL_SCRIPTS += scripts/build-debs $(wildcard deploy/debian/*.post*)
 SHELL_SCRIPTS += tests/deploy/stand-ins/build tests/deploy/stand-ins/postgres-entrypoint
 SHELL_SCRIPTS += tests/cuda/mps-control tests/cuda/workload
@@ -69,6 +69,20 @@ screenshots:
 	@scripts/install-tools postgresql chromium
 	cargo build --locked --workspace --examples
 	$(TARGET)/debug/examples/screenshots
+
+# Each parser in turn, for FUZZ_SECONDS. Safe Rust needs no sanitizer, and so no nightly compiler.
+PARSERS ?= $(notdir $(wildcard tests/fuzz/seeds/*))
+FUZZ_SECONDS ?= 180
+fuzz:
+	@command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
+	for parser in $(PARSERS); do \
+	  mkdir -p $(TARGET)/corpus/$$parser && PARSER=$$parser cargo fuzz run --fuzz-dir tests/fuzz \
+	    --sanitizer none --features libfuzzer parse $(TARGET)/corpus/$$parser tests/fuzz/seeds/$$parser \
+	    -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 || exit; \
+	done
+
+release-snapshot:
+	RECORD_RELEASE=1 $(MAKE) test ARGS="--test suite releases::"
 
 lint: lint-text clippy
 

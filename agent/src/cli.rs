@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 /// Reads this host's NVIDIA GPUs and pushes their telemetry to a gpuherd server.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "Example:\n  gpuherd-agent once")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -39,8 +39,10 @@ pub enum Command {
         folder: FolderFlags,
     },
     /// End a pause
+    #[command(after_help = "Example:\n  sudo gpuherd-agent resume")]
     Resume(FolderFlags),
     /// Make the running agent stop listing lost GPUs, once they are taken out
+    #[command(after_help = "Example:\n  sudo gpuherd-agent forget")]
     Forget(FolderFlags),
     /// The agent starts this itself
     #[command(hide = true)]

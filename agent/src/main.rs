@@ -34,7 +34,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use gpuherd_client::manual;
 use gpuherd_protocol::Batch;
 use nix::sys::signal::{SigSet, Signal};
 use tracing::level_filters::LevelFilter;
@@ -55,7 +55,7 @@ const HEARTBEAT: Pace = Pace {
 };
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = manual::parse::<Cli>().command;
     // The doctor's report has all that the log would say.
     let level =
         if matches!(command, Command::Doctor(_)) { LevelFilter::OFF } else { LevelFilter::INFO };

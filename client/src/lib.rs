@@ -1,9 +1,10 @@
-//! The client's side of the API, for the agent, the connectors and the command line.
+//! What the programs share: the client's side of the API, its flags, and their manuals.
 
 mod clusters;
 mod connection;
 mod flags;
 mod history;
+pub mod manual;
 mod scheduling;
 mod sharing;
 mod trust;

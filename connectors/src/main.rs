@@ -12,15 +12,24 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use gpuherd_client::manual;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+const KUBERNETES_HELP: &str = "\
+Example:
+  gpuherd-connector kubernetes run --cluster east --server https://gpus.example.com";
+
+const SLURM_HELP: &str = "\
+Example:
+  gpuherd-connector slurm run --cluster east --server https://gpus.example.com";
+
 /// Reports a cluster's queue to gpuherd and, where it is told to, lets gpuherd schedule it
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = KUBERNETES_HELP)]
 struct Cli {
     #[command(subcommand)]
     system: System,
@@ -29,10 +38,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum System {
     /// Pods. The cluster is found as kubectl finds it, or from inside a pod
-    #[command(subcommand)]
+    #[command(subcommand, after_help = KUBERNETES_HELP)]
     Kubernetes(kubernetes::Command),
     /// Slurm jobs, through squeue, sinfo, scontrol and scancel on the PATH
-    #[command(subcommand)]
+    #[command(subcommand, after_help = SLURM_HELP)]
     Slurm(slurm::Command),
 }
 
@@ -43,7 +52,7 @@ async fn main() -> ExitCode {
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
     tracing_subscriber::registry().with(log.log_internal_errors(false)).with(own).init();
     gpuherd_client::install_crypto();
-    let outcome = match Cli::parse().system {
+    let outcome = match manual::parse::<Cli>().system {
         System::Kubernetes(command) => kubernetes::execute(command, stop_signal()).await,
         System::Slurm(command) => slurm::execute(command, stop_signal()).await,
     };

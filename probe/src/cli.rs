@@ -13,17 +13,22 @@ use crate::stressors::Intensity;
 const UNTRIED: &str = "This program has not yet run on a real GPU, only against a stand-in for the \
                        driver. Run `gpuherd-probe selftest` before you trust its figures.";
 
+fn untried(example: &str) -> String {
+    format!("{UNTRIED}\n\nExample:\n  {example}")
+}
+
 /// Measures how a GPU workload slows beside a stressor of each shared resource
 #[derive(Parser)]
-#[command(name = "gpuherd-probe", version, after_help = UNTRIED)]
+#[command(name = "gpuherd-probe", version, after_help = untried("gpuherd-probe selftest"))]
 pub enum Cli {
     /// Run a command alone and beside each stressor, and print its sensitivity curves
-    #[command(after_help = UNTRIED)]
+    #[command(after_help = untried("gpuherd-probe run --gpu 1 -- python train.py --steps 200"))]
     Run(RunFlags),
     /// Run stressor against stressor, and show whether each loads its own resource
-    #[command(after_help = UNTRIED)]
+    #[command(after_help = untried("gpuherd-probe selftest --gpu 1"))]
     Selftest(SelftestFlags),
     /// Upload what `run --json` printed
+    #[command(after_help = "Example:\n  gpuherd-probe upload curves.json --profile vision/train")]
     Upload(UploadFlags),
     /// The second process of `run`
     #[command(hide = true)]
@@ -83,6 +88,7 @@ pub struct SelftestFlags {
 
 #[derive(Args)]
 pub struct UploadFlags {
+    /// What it printed
     pub file: PathBuf,
     /// The profile's name, in place of the file's
     #[arg(long, value_name = "PROFILE_NAME")]

@@ -16,12 +16,12 @@ mod upload;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use gpuherd_client::manual;
 
 use crate::cli::Cli;
 
 fn main() -> ExitCode {
-    let Err(error) = carry_out(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = carry_out(manual::parse()) else { return ExitCode::SUCCESS };
     terminal::say(&format!("gpuherd-probe: {error:#}"));
     interrupt::exit_code().unwrap_or(ExitCode::FAILURE)
 }

@@ -46,3 +46,5 @@ mod tls;
 mod upload;
 mod web;
 pub mod what_if;
+
+pub use self::api::DOCUMENT as OPENAPI_DOCUMENT;

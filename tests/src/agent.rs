@@ -10,7 +10,7 @@ use chrono::Utc;
 use gpuherd_protocol::Batch;
 use tempfile::TempDir;
 
-use crate::programs::test_library;
+use crate::programs::{set_clock, test_library};
 use crate::{Program, Running, eventually, repository};
 
 const UPTIME_SECONDS: i64 = 86_400;
@@ -142,8 +142,7 @@ impl Agent {
     /// As [`Self::command`], with a clock that `tests/clock` sets this far ahead.
     pub fn with_clock(&self, subcommand: &str, ahead_seconds: i64) -> Command {
         let mut command = self.command(subcommand);
-        command.env("LD_PRELOAD", test_library("clock"));
-        command.env("GPUHERD_TEST_CLOCK_AHEAD_SECONDS", ahead_seconds.to_string());
+        set_clock(&mut command, ahead_seconds);
         command
     }
 

@@ -42,15 +42,23 @@ pub enum Program {
     Server,
     Agent,
     Connector,
+    Probe,
 }
 
 impl Program {
-    pub fn path(self) -> PathBuf {
-        BUILT.join(match self {
+    pub const ALL: [Self; 4] = [Self::Server, Self::Agent, Self::Connector, Self::Probe];
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Server => "gpuherd",
             Self::Agent => "gpuherd-agent",
             Self::Connector => "gpuherd-connector",
-        })
+            Self::Probe => "gpuherd-probe",
+        }
+    }
+
+    pub fn path(self) -> PathBuf {
+        BUILT.join(self.name())
     }
 
     /// With none of the developer's own settings, so that a test cannot reach their database.
@@ -64,6 +72,12 @@ impl Program {
 
 pub(crate) fn test_library(name: &str) -> PathBuf {
     BUILT.join(format!("{}gpuherd_test_{name}{}", consts::DLL_PREFIX, consts::DLL_SUFFIX))
+}
+
+/// Through `tests/clock`.
+pub(crate) fn set_clock(command: &mut Command, ahead_seconds: i64) {
+    command.env("LD_PRELOAD", test_library("clock"));
+    command.env("GPUHERD_TEST_CLOCK_AHEAD_SECONDS", ahead_seconds.to_string());
 }
 
 /// With Debian's folder for daemons, and the one that `scripts/install-tools` puts Kubernetes in.

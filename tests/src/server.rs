@@ -8,6 +8,7 @@ use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
+use crate::programs::set_clock;
 use crate::{Api, Program, Running, data_dir};
 
 pub const ADMIN_TOKEN: &str = "a-bootstrap-token-of-32-characters";
@@ -63,9 +64,19 @@ impl Server {
 
     /// After a stop, on the same port and data.
     pub fn start_again(&mut self) {
+        self.start_again_with(|_| ());
+    }
+
+    /// The same, with a clock that is this far ahead.
+    pub fn start_again_with_clock(&mut self, ahead_seconds: i64) {
+        self.start_again_with(|command| set_clock(command, ahead_seconds));
+    }
+
+    fn start_again_with(&mut self, change: impl FnOnce(&mut Command)) {
         let (_, address) = self.url.split_once("://").expect("a URL");
         let database_url = self.database_url.as_deref();
         let mut command = command(&self.arguments, address, self.dir.path(), database_url);
+        change(&mut command);
         self.process = Running::start(&mut command);
         self.process.printed_after("listening on ");
     }

@@ -1,11 +1,15 @@
 //! Pages of the manual that follow from the code.
 
+use std::collections::BTreeMap;
 use std::fs;
 
+use gpuherd::OPENAPI_DOCUMENT as DOCUMENT;
 use gpuherd::findings::{Rule, rules};
 use gpuherd::fleet::Measure;
 use gpuherd_protocol::{Aggregation, Metric, Scope};
 use gpuherd_tests::repository;
+
+use crate::help::{Flag, PAGES, flags};
 
 const DERIVED: &str = "
 ## Derived figures
@@ -68,6 +72,57 @@ fn the_recommendations_page_lists_the_rules() {
     };
     let rows = String::from_iter(rules::ALL.iter().map(row));
     check_page("docs/recommendations.md", &format!("{head}{RULE}{rows}{tail}"));
+}
+
+#[test]
+fn the_settings_page_lists_the_flags_of_each_service() {
+    let row = |Flag { name, value, variable, default, choices, mut meaning }| {
+        let flag = [name].into_iter().chain(value).collect::<Vec<String>>().join(" ");
+        let variable = variable.map(|name| format!("`{name}`")).unwrap_or_default();
+        if !choices.is_empty() && choices != ["true", "false"] {
+            meaning += &format!(": {}", choices.join(", "));
+        }
+        format!("| `{flag}` | {variable} | {} | {meaning} |\n", default.unwrap_or_default())
+    };
+    let table = |command: &str| {
+        let rows = String::from_iter(flags(&PAGES[command]).into_iter().map(row));
+        format!(
+            "\n## {command}\n\n| Flag | Variable | Default | Meaning |\n|---|---|---|---|\n{rows}"
+        )
+    };
+    let services = [
+        "gpuherd serve",
+        "gpuherd-agent run",
+        "gpuherd-connector kubernetes run",
+        "gpuherd-connector slurm run",
+    ];
+    check_sections("docs/settings.md", &String::from_iter(services.map(table)));
+}
+
+#[test]
+fn the_routes_page_lists_the_openapi_document() {
+    let mut by_tag = BTreeMap::<&str, String>::new();
+    for (path, item) in DOCUMENT["paths"].as_object().unwrap() {
+        for (method, own) in item.as_object().unwrap() {
+            let choices = own["security"].as_array().into_iter().flatten();
+            let scopes = Vec::from_iter(choices.filter_map(|choice| choice["token"][0].as_str()));
+            let summary =
+                own["summary"].as_str().unwrap_or_else(|| panic!("{path} has no summary"));
+            let (method, summary) = (method.to_uppercase(), summary.replace('\n', " "));
+            *by_tag.entry(own["tags"][0].as_str().unwrap()).or_default() +=
+                &format!("| `{method} {path}` | {} | {summary} |\n", scopes.join(", "));
+        }
+    }
+    let table =
+        |(tag, rows)| format!("\n## {tag}\n\n| Route | Scope | Does |\n|---|---|---|\n{rows}");
+    check_sections("docs/routes.md", &String::from_iter(by_tag.into_iter().map(table)));
+}
+
+/// All from the first heading below the title.
+#[track_caller]
+fn check_sections(name: &str, sections: &str) {
+    let page = fs::read_to_string(repository().join(name)).unwrap();
+    check_page(name, &format!("{}{sections}", page.split("\n## ").next().unwrap()));
 }
 
 #[track_caller]

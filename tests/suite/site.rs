@@ -65,7 +65,11 @@ fn gpus(host: &str, step: usize, time: i64) -> [Value; 2] {
 
 impl Site {
     pub fn start() -> Self {
-        let (server, start) = (Server::start(&["serve"]), past_hour());
+        Self::on(Server::start(&["serve"]))
+    }
+
+    pub fn on(server: Server) -> Self {
+        let start = past_hour();
         server.api.post("/api/v1/prices", &json!({"per_gpu_hour": 2})).json();
         let east = json!({"cluster": "east", "provider": "aws", "region": "us-east-1", "instance_type": "p5.48xlarge"});
         let west =

@@ -15,16 +15,21 @@ use gpuherd_client::ConnectionFlags;
 #[derive(Subcommand)]
 pub enum Source {
     /// Prices and commitments, from columns such as model, provider, per_gpu_hour and from
+    #[command(after_help = "Example:\n  gpuherd import prices prices.xlsx --apply")]
     Prices(FileFlags),
     /// Teams' quotas, from the columns team and gpus, with cluster and model if there are several pools
+    #[command(after_help = "Example:\n  gpuherd import quotas quotas.csv --apply")]
     Quotas(FileFlags),
     /// Team rules, from a column user, namespace or account, and a column team
+    #[command(after_help = "Example:\n  gpuherd import team-rules people.csv --apply")]
     TeamRules(FileFlags),
     /// Tags for hosts, from a column host and one for each tag
+    #[command(after_help = "Example:\n  gpuherd import host-tags racks.csv --apply")]
     HostTags(FileFlags),
     /// Jobs for what-ifs, from sacct's output or the columns that simulate reads
+    #[command(after_help = "Example:\n  gpuherd import trace jobs.txt --name November --apply")]
     Trace {
-        /// [default: the file's name]
+        /// What to call it [default: the file's name]
         #[arg(long)]
         name: Option<String>,
         /// The field of sacct's output that stands for the team

@@ -19,7 +19,8 @@ mod trace;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
+use gpuherd_client::manual;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -27,6 +28,12 @@ use tracing_subscriber::prelude::*;
 use self::database::DatabaseFlags;
 use self::serve::LogFormat;
 use crate::service;
+
+const HELP: &str = "\
+Examples:
+  gpuherd demo
+  gpuherd serve --listen 0.0.0.0:8443 --tls-generate
+  gpuherd run --team vision --gpus 2 -- python train.py";
 
 const SERVE_HELP: &str = "\
 Give secrets as files or variables, since other users can see flags.
@@ -60,7 +67,7 @@ Examples:
 
 /// Shows what a GPU fleet costs and wastes, and lends its idle GPUs between teams.
 #[derive(Parser)]
-#[command(name = "gpuherd", version)]
+#[command(name = "gpuherd", version, after_help = HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -72,15 +79,19 @@ enum Command {
     #[command(after_help = SERVE_HELP)]
     Serve(serve::Flags),
     /// Run the service with a simulated fleet, and print a link that opens it signed in
+    #[command(after_help = "Example:\n  gpuherd demo --listen 127.0.0.1:9000")]
     Demo(serve::Flags),
     /// Wait for GPUs on this host, and run a command on them
     #[command(after_help = RUN_HELP)]
     Run(run::Flags),
     /// List what runs and what waits, and why
+    #[command(after_help = "Example:\n  gpuherd queue --team vision")]
     Queue(lists::QueueFlags),
     /// End allocations, whether they run or wait
+    #[command(after_help = "Example:\n  gpuherd cancel 41 42")]
     Cancel(lists::CancelFlags),
     /// List each team's quota, use, borrowing and lending
+    #[command(after_help = "Example:\n  gpuherd teams --json")]
     Teams(lists::TeamsFlags),
     /// Replay a trace of jobs, with teams on their own hosts and with sharing
     #[command(after_help = SIMULATE_HELP)]
@@ -89,10 +100,15 @@ enum Command {
     #[command(subcommand, after_help = IMPORT_HELP)]
     Import(import::Source),
     /// Check the settings of serve, and print each with its source and without secrets
+    #[command(after_help = "Example:\n  gpuherd config --config server.toml")]
     Config(serve::Flags),
     /// Exit with 0 if the server with these settings is ready on this machine
+    #[command(after_help = "Example:\n  gpuherd health --listen 0.0.0.0:8443 --tls-generate")]
     Health(serve::Flags),
     /// Bring the database up to this release, as serve does when it starts
+    #[command(
+        after_help = "Example:\n  gpuherd migrate --database-url-file /etc/gpuherd/database-url"
+    )]
     Migrate(DatabaseFlags),
     /// Write the whole database to one file, while the service runs
     #[command(after_help = "Example:\n  gpuherd backup /var/backups/gpuherd-$(date +%F).zst")]
@@ -104,16 +120,16 @@ enum Command {
     #[command(after_help = "Example:\n  gpuherd reset-password admin@example.com")]
     ResetPassword(operate::ResetFlags),
     /// Delete an account, with its memberships and personal tokens
+    #[command(after_help = "Example:\n  gpuherd delete-account leaver@example.com")]
     DeleteAccount(operate::AccountFlags),
     /// List the organisations, or make, limit or delete one
-    #[command(
-        after_help = "Example:\n  gpuherd organisations set 2 --hosts 5000 --requests-per-second none"
-    )]
+    #[command(after_help = "Example:\n  gpuherd organisations")]
     Organisations(organisations::Flags),
 }
 
 pub async fn run() -> Result<ExitCode> {
-    let matches = config::parse(Cli::command())?;
+    let matches = config::parse(manual::command::<Cli>())?;
+    manual::answer::<Cli>(&matches);
     let command = Cli::from_arg_matches(&matches)?.command;
     start_log(&command);
     match command {

@@ -37,6 +37,7 @@ pub struct RestoreFlags {
 
 #[derive(Args)]
 pub struct AccountFlags {
+    /// The address that it signs in with
     email: String,
     #[command(flatten)]
     database: DatabaseFlags,
@@ -44,6 +45,7 @@ pub struct AccountFlags {
 
 #[derive(Args)]
 pub struct ResetFlags {
+    /// The address that it signs in with
     email: String,
     /// A file with the new password [default: a random one, which is printed]
     #[arg(long, value_name = "FILE")]

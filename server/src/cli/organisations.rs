@@ -24,17 +24,33 @@ pub struct Flags {
 #[derive(Subcommand)]
 enum Command {
     /// Make one, and print the link that its first admin opens
+    #[command(
+        after_help = "Example:\n  gpuherd organisations create Physics --admin admin@example.com"
+    )]
     Create {
+        /// What to call it
         name: String,
+        /// Whom the link is for
         #[arg(long, value_name = "EMAIL")]
         admin: String,
     },
     /// Print a link that makes an admin, for one that has lost its own
-    Invite { id: i32, email: String },
+    #[command(after_help = "Example:\n  gpuherd organisations invite 2 admin@example.com")]
+    Invite {
+        /// As `gpuherd organisations` lists it
+        id: i32,
+        /// Whom the link is for
+        email: String,
+    },
     /// Change its limits, at once and on every replica
+    #[command(
+        after_help = "Example:\n  gpuherd organisations set 2 --hosts 5000 --requests-per-second none"
+    )]
     Set(Changes),
     /// Delete one for good
+    #[command(after_help = "Example:\n  gpuherd organisations delete 2 Physics")]
     Delete {
+        /// As `gpuherd organisations` lists it
         id: i32,
         /// Its name, to show that you mean it
         name: String,
@@ -43,6 +59,7 @@ enum Command {
 
 #[derive(Args)]
 struct Changes {
+    /// As `gpuherd organisations` lists it
     id: i32,
     /// Requests a second on each replica, or none
     #[arg(long, value_name = "N", value_parser = limit)]

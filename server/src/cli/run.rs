@@ -31,8 +31,10 @@ const LAST_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Flags {
+    /// Whose quota to use, as on the Scheduler page
     #[arg(long, env = "GPUHERD_TEAM", value_name = "NAME")]
     team: String,
+    /// Whole GPUs, all on this host
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     gpus: u32,
     /// Book only this much of one GPU, and accept neighbours. Nothing confines the command to it
@@ -83,6 +85,7 @@ pub struct Flags {
     /// The name or id under which this host's agent reports [default: the host name]
     #[arg(long, env = "GPUHERD_HOST_NAME", value_name = "NAME")]
     host: Option<String>,
+    /// The program and its arguments, which go to no shell
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]

@@ -28,6 +28,7 @@ pub struct TraceFlags {
     /// In place of --teams: the fleet's size, which the teams then divide by their use
     #[arg(long, value_name = "COUNT", conflicts_with = "teams", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     gpus: Option<u32>,
+    /// The size of every host
     #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=64))]
     gpus_per_host: u32,
     /// The field of sacct's output that stands for the team: account, user or partition

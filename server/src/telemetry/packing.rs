@@ -10,6 +10,8 @@ use super::level::Level;
 use super::rollup::{Column, MetricColumns, Rollup, Time};
 
 const VERSION: u8 = 1;
+/// More than a server has the memory to build. A damaged count must not end the process.
+const MOST_CELLS: usize = 1 << 25;
 
 #[derive(Debug, Default)]
 pub struct PackedRollup {
@@ -78,6 +80,7 @@ impl PackedRollup {
         let (cells, [devices, owners, workloads], mut time): Core<&[u8]> =
             postcard::from_bytes(core)?;
         let cells = cells as usize;
+        ensure!(cells <= MOST_CELLS, "a rollup of {cells} cells is damaged");
         let column = |stream: Stream<&[u8]>| stream.unpack(cells);
         if !wanted.states {
             time[1..].fill_with(|| Stream::Constant(0));
@@ -182,6 +185,15 @@ mod tests {
                 "seed {seed}"
             );
         }
+    }
+
+    #[test]
+    fn a_damaged_count_is_an_error_before_it_is_allocated() {
+        let ones = || Stream::Constant(1);
+        let core: Core<Vec<u8>> = (u32::MAX, [(); 3].map(|()| ones()), [(); 6].map(|()| ones()));
+        let core = postcard::to_extend(&core, vec![VERSION]).unwrap();
+        let error = PackedRollup { core, metrics: Vec::new() }.unpack(&Wanted::everything());
+        assert!(error.unwrap_err().to_string().contains("damaged"));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! With `LD_PRELOAD`, gives the shipped agent another clock.
+//! With `LD_PRELOAD`, gives a shipped program another clock.
 //!
 //! `GPUHERD_TEST_CLOCK_AHEAD_SECONDS` sets its wall clock wrong. With `GPUHERD_TEST_CLOCK_HURRIES`,
 //! a sleep returns at once and the clock jumps by its length, so that a day's samples take minutes.

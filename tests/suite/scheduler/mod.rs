@@ -4,6 +4,8 @@ mod command_line;
 mod failures;
 mod fractions;
 mod funnel;
+mod generated;
+mod lab;
 mod replicas;
 mod routes;
 
