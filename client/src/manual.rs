@@ -53,8 +53,11 @@ fn print_completions(mut program: Command, matches: &ArgMatches) -> Result<()> {
     let shell = *matches.get_one::<Shell>("shell").context("name a shell")?;
     // The generator panics on a closed pipe.
     let (name, mut script) = (program.get_name().to_owned(), Vec::new());
-    clap_complete::generate(shell, &mut program, name, &mut script);
-    match io::stdout().write_all(&script).and_then(|()| io::stdout().flush()) {
+    clap_complete::generate(shell, &mut program, &name, &mut script);
+    // For bash it spells a hyphen in the program's name in two ways, and then completes no flag.
+    let script = String::from_utf8_lossy(&script)
+        .replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"));
+    match io::stdout().write_all(script.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot print the completions"),
     }

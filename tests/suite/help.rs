@@ -35,8 +35,9 @@ pub fn printed(program: Program, words: &[&str]) -> String {
 fn walk(program: Program, words: &[&str], pages: &mut Pages) {
     let page = printed(program, &[words, &["--help"]].concat());
     let listed = page.lines().skip_while(|&line| line != "Commands:").skip(1);
-    for name in listed.map_while(|line| line.split_whitespace().next()) {
-        if name != "help" {
+    // A line that goes on from the one above is indented further.
+    for name in listed.map_while(|line| line.strip_prefix("  ")?.split(' ').next()) {
+        if !["", "help"].contains(&name) {
             walk(program, &[words, &[name]].concat(), pages);
         }
     }

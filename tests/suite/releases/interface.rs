@@ -193,12 +193,14 @@ fn a_lost_field_is_a_break_and_a_new_one_is_not() {
         change(document.pointer_mut(&format!("/components/schemas/{pointer}")).unwrap());
         released.broken_by(&Terms::of_routes(&document)).join("\n")
     };
-    let added = broken_with("Allocation/properties", |all| all["new"] = json!({"type": "string"}));
+    let added =
+        broken_with("Allocation/allOf/1/properties", |all| all["new"] = json!({"type": "string"}));
     assert_eq!(added, "");
-    let lost = broken_with("Allocation/properties/version", |own| *own = Value::Null);
+    let lost = broken_with("Allocation/allOf/1/properties/version", |own| *own = Value::Null);
     assert!(lost.contains(".version no longer exists"), "{lost}");
-    let nullable =
-        broken_with("Allocation/properties/id/type", |own| *own = json!(["string", "null"]));
+    let nullable = broken_with("Allocation/allOf/1/properties/id/type", |own| {
+        *own = json!(["string", "null"])
+    });
     assert!(nullable.contains(".id now may be null"), "{nullable}");
     let needed = broken_with("Batch/required", |all| all[0] = "new".into());
     assert!(needed.contains("now needs \"new\""), "{needed}");

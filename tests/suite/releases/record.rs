@@ -18,14 +18,15 @@ use crate::connectors::reports;
 use crate::findings::{held, host, last_step};
 use crate::fixtures::{INGEST, between, hour_from, idle_batch, import, months_ago};
 use crate::help::PAGES;
-use crate::scheduler::{ALLOCATIONS, ask, equip};
+use crate::scheduler::{ALLOCATIONS, ask, equip, free_host};
 use crate::sharing::{PROBE, probe};
 use crate::site::Site;
 use crate::what_if::replayed;
 
 /// Fields that follow the clock, or what the server does by itself once it runs.
-const CHANGING: [&str; 14] = [
+const CHANGING: [&str; 15] = [
     "as_of",
+    "ended_at",
     "evictions",
     "last_seen",
     "last_used_at",
@@ -130,8 +131,8 @@ fn month(api: &Api) -> Vec<String> {
     let mut batch = idle_batch("returned", &hour_from(noon));
     batch["host"]["tags"]["spot"] = "true".into();
     api.post(INGEST, &batch).json();
-    wait_until_rolled_up(api);
-    api.put(&format!("/api/v1/costs/closed-months/{month}"), &json!({})).json();
+    let close = || api.put(&format!("/api/v1/costs/closed-months/{month}"), &json!({}));
+    eventually(close, |reply| reply.status != 409).json();
     vec!["costs/closed-months".into(), format!("costs/statement?month={month}&by=team")]
 }
 
@@ -191,6 +192,8 @@ fn from_agents(api: &Api, dir: &Path) -> Vec<String> {
 
     let to = Level::Minute.ceil(Utc::now().timestamp() + 1);
     eventually(|| Utc::now().timestamp(), |&now| now > to);
+    // Averages end with the fleet's last sample, which must be past the window now as it will be later.
+    api.post(INGEST, &free_host("later", 1, to + 1)).json();
     wait_until_rolled_up(api);
     let route = |cluster| format!("fleet?by=device&tag=cluster:{cluster}&{}", between(from, to));
     ["spooled", "sent"].map(route).into()
