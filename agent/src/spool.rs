@@ -343,6 +343,24 @@ pub mod tests {
     }
 
     #[test]
+    fn a_sample_that_does_not_fit_one_parcel_goes_in_the_next() {
+        let dir = tempfile::tempdir().unwrap();
+        let spool = Spool::open(dir.path(), 1 << 20).unwrap();
+        // Two of the large ones fit a parcel, and the last is of another host.
+        let (large, other) = ("x".repeat(MERGED_JSON_BYTES * 2 / 5), "y".to_owned());
+        for (time, name) in (1..).zip([&large, &large, &large, &other]) {
+            let time = DateTime::from_timestamp(time, 0).unwrap();
+            let mut batch =
+                Batch { samples: vec![Sample { time, ..Sample::default() }], ..Batch::default() };
+            batch.host.name.clone_from(name);
+            spool.add(&batch).unwrap();
+        }
+        let parcels = std::iter::from_fn(|| spool.newest(9).inspect(|own| spool.delivered(own)));
+        let sent = Vec::from_iter(parcels.map(|parcel| times(&parcel.batch)));
+        assert_eq!(sent, [vec![4], vec![2, 3], vec![1]]);
+    }
+
+    #[test]
     fn a_full_spool_drops_refused_samples_and_then_the_oldest() {
         let dir = tempfile::tempdir().unwrap();
         let spool = Spool::open(dir.path(), 3 * BLOCK_BYTES).unwrap();

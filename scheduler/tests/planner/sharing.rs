@@ -70,6 +70,14 @@ fn borrow_and_lend_limits_hold() {
 }
 
 #[test]
+fn a_teams_own_work_comes_out_of_what_it_keeps_and_not_of_what_it_lends() {
+    let mut lab = Lab::new(2, &[16, 0]).with(|site| site.quota(A).lend_limit = Some(10));
+    lab.ask(A, reserved(1, 4));
+    lab.ask_many(12, B, elastic(1, 1));
+    assert_eq!(lab.gpus_of(B), 10);
+}
+
+#[test]
 fn an_elastic_gang_shrinks_before_anything_is_evicted_and_grows_back() {
     let mut lab = Lab::new(4, &[24, 0]);
     let small = lab.ask(B, elastic(1, 1));

@@ -187,3 +187,37 @@ fn a_month_worked_out_by_hand_matches_line_for_line() {
         lab.close().await;
     });
 }
+
+#[test]
+fn gpus_in_nobodys_quota_earn_nobody_a_credit() {
+    block_on(async {
+        let lab = Lab::open(at(12)).await;
+        lab.price(json!({"per_gpu_hour": 2})).await;
+        // The scheduler goes by the last sample, in which they must be free.
+        let borrowed = |time| {
+            vec![if time <= at(10) { gpu(&["team:vision"], true) } else { gpu(&[], false) }; 4]
+        };
+        lab.report(("east", "cluster:east,model:H"), (at(0), at(11)), borrowed).await;
+        let mut executor = Executor::new(lab.store.pool.clone(), lab.organisation).with_leaps();
+        let quota = json!({"quotas": [{"cluster": "east", "model": "H", "gpus": 1}]});
+        let make_teams = move |state: &mut State| {
+            state.put_team("speech".into(), parse(quota))?;
+            state.put_team("vision".into(), parse(json!({})))
+        };
+        executor.run(at(0) * 1_000, make_teams).await.unwrap();
+        let request = json!({"team": "vision", "class": "elastic", "gpus_per_host": 4, "lease_seconds": 86_400});
+        let ask = move |state: &mut State| state.submit(parse(request), None);
+        let loan = executor.run(at(0) * 1_000, ask).await.unwrap();
+        executor.run(at(10) * 1_000, move |state| state.release(loan, "a test")).await.unwrap();
+        executor.pass(Some(at(11) * 1_000), Vec::new()).await.unwrap();
+        lab.retire("east").await;
+        lab.go_to(at(12)).await;
+
+        // Of 40 borrowed hours at $2, 10 were speech's.
+        let statement = lab.statement(MONTH, "team", None).await;
+        let (lines, _) = statement.lines(Per::Month);
+        let of = |team| lines.iter().find(|line| line.label == team).unwrap().charges;
+        assert_eq!([of("vision").borrowed, of("speech").credit].map(Cents::amount), [80.0, -20.0]);
+        lab.close().await;
+    });
+}
