@@ -31,16 +31,18 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
         "the last of six teams"
     );
     let history = get("/api/v1/scheduler/events?limit=1000").to_string();
-    assert!(
-        ["borrowing", "taking back its quota", "promoted"]
-            .iter()
-            .all(|word| history.contains(word))
-    );
+    for words in ["borrowing", "taking back its quota", "inference"] {
+        assert!(history.contains(words), "{words}");
+    }
     let shared = get("/api/v1/fleet/funnel?tag=cluster:north&tag=team:llm");
     assert!(number(&shared["gpu_hours"]["allocated"]) > 0.0);
     let last_sample = || get("/api/v1/hosts?limit=1")["hosts"][0]["last_sample_at"].clone();
     let before = last_sample();
     eventually(last_sample, |now| *now != before);
+
+    let queue =
+        eventually(|| visitor.open("/workloads/queues").text, |page| page.contains("pretrain-"));
+    assert!(queue.contains("enough free GPUs"));
 
     let stories = [
         ("allocated_idle", "tag=service:jupyter&tag=host:east-h100-28"),

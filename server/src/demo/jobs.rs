@@ -4,6 +4,8 @@
 use super::hardware::Load;
 use crate::telemetry::{DAY, HOUR};
 
+pub const LONGEST_QUEUE: i64 = 10 * HOUR;
+
 /// How a group of hosts is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Habit {
@@ -29,6 +31,9 @@ pub struct Job {
     /// Differs between jobs.
     pub number: u64,
     pub name: &'static str,
+    pub gpus: u16,
+    /// Unix seconds.
+    pub started_at: i64,
     pub queued_hours: Option<u64>,
     pub load: Load,
 }
@@ -55,7 +60,10 @@ impl Habit {
         let job = |number, name, busy, sm_share| {
             let memory = 0.3 + 0.62 * fastrand::Rng::with_seed(number).f64();
             let load = Load { busy, sm_share, memory, badly_cooled: false };
-            Job { number, name, queued_hours: None, load }
+            // Those with their slot's number never end, and say that they began weeks ago.
+            let started_at =
+                if number == slot { time - time % (70 * DAY) - 14 * DAY } else { time - age };
+            Job { number, name, gpus: self.gpus_per_job(), started_at, queued_hours: None, load }
         };
         match self {
             Self::Queueing => Some(Job {

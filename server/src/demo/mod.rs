@@ -1,5 +1,6 @@
 //! A simulated fleet in an organisation of its own, fed through the same ingest code as a real one.
 
+mod connector;
 pub mod hardware;
 mod jobs;
 mod sharing;
@@ -20,10 +21,10 @@ use crate::cost::commitments::{self, NewCommitment};
 use crate::cost::prices::{self, NewPrice};
 use crate::cost::settings::{self, CostSettingsChange};
 use crate::error::Result;
-use crate::ingest;
 use crate::money::Cents;
 use crate::ownership::{self, NewRule, RuleKey};
 use crate::telemetry::{DAY, HOUR, Level, Store, Window, rebuild};
+use crate::{clusters, ingest};
 
 const LIVE_SECONDS: i64 = 10;
 const HISTORY_SECONDS: i64 = 300;
@@ -86,7 +87,7 @@ async fn commit_and_budget(store: &Store, organisation: OrganisationId) -> Resul
     };
     commitments::create(&store.pool, organisation, commitment).await?;
     for (team, monthly, borrow_limit_when_spent) in
-        [("llm", 100_000.0, None), ("vision", 400_000.0, Some(8))]
+        [("llm", 60_000.0, None), ("vision", 400_000.0, Some(8))]
     {
         let terms = BudgetTerms {
             monthly: Cents::nearest(monthly),
@@ -127,11 +128,19 @@ pub async fn feed_forever(
                     sharing::ask(scheduler, organisation, to - to % sharing::STEP).await;
                 }
                 feed_patiently(store, organisation, Window { from, to }, LIVE_SECONDS).await;
+                report_queue((store, scheduler), organisation, to).await;
                 from = to.max(last_tick(store) - DAY);
             }
         }
     };
     tokio::join!(history, live);
+}
+
+async fn report_queue(services: (&Store, &Scheduler), organisation: OrganisationId, now: i64) {
+    let report = connector::report(now);
+    if let Err(error) = clusters::accept(services, organisation, connector::CLUSTER, report).await {
+        warn!("the simulated connector cannot report: {}", error.with_causes());
+    }
 }
 
 fn last_tick(store: &Store) -> i64 {

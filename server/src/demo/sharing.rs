@@ -1,7 +1,7 @@
 //! The simulated teams that share a cluster through the scheduler. They only ask: every start, notice
 //! and promotion comes from the real planner, and the telemetry follows its bookings.
 
-use gpuherd_protocol::scheduling::{Class, Quota, Request};
+use gpuherd_protocol::scheduling::{Class, Quota, Request, Share};
 
 use super::hardware::H100;
 use super::jobs::mix;
@@ -24,6 +24,8 @@ struct Team {
     class: Class,
     /// Hosts, and GPUs on each.
     sizes: &'static [(u32, u32)],
+    /// Of one GPU, in place of all of it.
+    fraction: Option<f64>,
     work: &'static str,
     /// Jobs an hour, at its quietest and at its busiest.
     pace: (f64, f64),
@@ -31,12 +33,13 @@ struct Team {
     period: i64,
 }
 
-const TEAMS: [Team; 4] = [
+const TEAMS: [Team; 5] = [
     Team {
         name: "llm",
         quota: 32,
         class: Class::Auto,
         sizes: &[(1, 8), (1, 8), (1, 4), (2, 8)],
+        fraction: None,
         work: "finetune",
         pace: (4.5, 6.5),
         period: DAY,
@@ -46,6 +49,7 @@ const TEAMS: [Team; 4] = [
         quota: 32,
         class: Class::Reserved,
         sizes: &[(1, 8), (1, 4)],
+        fraction: None,
         work: "ablation",
         pace: (0.0, 4.0),
         period: DAY / 6,
@@ -55,6 +59,7 @@ const TEAMS: [Team; 4] = [
         quota: 4,
         class: Class::Elastic,
         sizes: &[(1, 1), (1, 2)],
+        fraction: None,
         work: "sweep",
         pace: (5.0, 9.0),
         period: DAY / 2,
@@ -64,9 +69,20 @@ const TEAMS: [Team; 4] = [
         quota: 28,
         class: Class::Auto,
         sizes: &[(1, 2), (1, 4), (1, 4), (1, 8)],
+        fraction: None,
         work: "train",
         pace: (2.0, 6.0),
         period: DAY / 3,
+    },
+    Team {
+        name: "inference",
+        quota: 0,
+        class: Class::Elastic,
+        sizes: &[(1, 1)],
+        fraction: Some(0.25),
+        work: "score",
+        pace: (3.0, 5.0),
+        period: DAY,
     },
 ];
 
@@ -89,6 +105,12 @@ fn requests(time: i64) -> impl Iterator<Item = (Request, String)> {
             team: team.name.into(),
             class: team.class,
             gpus_per_host,
+            share: team.fraction.map(|fraction| Share {
+                fraction,
+                memory_bytes: None,
+                budget_percent: None,
+                latency_critical: false,
+            }),
             hosts: Some(hosts),
             cluster: Some(CLUSTER.into()),
             lease_seconds: Some(seconds + 7_200),

@@ -47,6 +47,7 @@ pub const STORIES: [Story; 5] = [
     },
 ];
 
+const POD: &str = "pod";
 const SLURM_JOB: &str = "slurm_job";
 const HOT_HOST: &str = "east-h100-07";
 /// One of its GPUs lags behind the rest of each job.
@@ -69,9 +70,9 @@ static CLUSTERS: [Cluster; 4] = [
         host_prefix: "east-h100",
         model: &H100,
         gpus_per_host: 8,
-        workload_kind: "pod",
+        workload_kind: POD,
         tags: [
-            ("cluster", "east"),
+            ("cluster", super::connector::CLUSTER),
             ("provider", "aws"),
             ("region", "us-east-1"),
             ("instance_type", "p5.48xlarge"),
@@ -138,7 +139,7 @@ static CLUSTERS: [Cluster; 4] = [
 ];
 
 pub struct SimulatedHost {
-    name: String,
+    pub name: String,
     seed: u64,
     rack: usize,
     cluster: &'static Cluster,
@@ -169,6 +170,23 @@ impl SimulatedHost {
         self.habit == Habit::Scheduled
     }
 
+    pub fn runs_pods(&self) -> bool {
+        self.cluster.workload_kind == POD
+    }
+
+    pub fn gpus(&self) -> u16 {
+        self.cluster.gpus_per_host
+    }
+
+    /// One for each GPU that is held then.
+    pub fn jobs(&self, time: i64) -> impl Iterator<Item = (Job, Workload)> {
+        let jobs = (0..self.gpus()).filter_map(move |gpu| self.habit.job(self.seed, gpu, time));
+        jobs.map(|job| {
+            let workload = self.workload(&job, job.number);
+            (job, workload)
+        })
+    }
+
     /// The window's edges must be multiples of the interval.
     pub fn batch(&self, window: Window, interval_seconds: i64, booked: &[Booking]) -> Batch {
         let rack = format!("r{}", self.rack);
@@ -179,7 +197,7 @@ impl SimulatedHost {
         let host = Host {
             id: self.id(),
             managed_by: match self.cluster.workload_kind {
-                "pod" => Some("kubernetes".into()),
+                POD => Some("kubernetes".into()),
                 SLURM_JOB => Some("slurm".into()),
                 _ => None,
             },
@@ -262,7 +280,7 @@ impl SimulatedHost {
         let (kind, account) = (self.cluster.workload_kind, format!("{}-projects", self.team));
         let owner = match kind {
             SLURM_JOB => vec![("account", &*account)],
-            "pod" => vec![("team", self.team), ("namespace", self.team)],
+            POD => vec![("team", self.team), ("namespace", self.team)],
             _ => vec![("team", self.team)],
         };
         let mut tags = tags(owner.into_iter().chain([("service", job.name), ("user", &user)]));
