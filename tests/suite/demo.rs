@@ -40,9 +40,12 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     let before = last_sample();
     eventually(last_sample, |now| *now != before);
 
-    let queue =
-        eventually(|| visitor.open("/workloads/queues").text, |page| page.contains("pretrain-"));
+    let queue = eventually(
+        || visitor.open("/workloads/queues").text,
+        |page| page.contains("pretrain-") && page.contains("GPUs on average"),
+    );
     assert!(queue.contains("enough free GPUs"));
+    assert!(queue.contains("of 224 GPUs on average"), "north's pool is no connector's");
 
     let stories = [
         ("allocated_idle", "tag=service:jupyter&tag=host:east-h100-28"),

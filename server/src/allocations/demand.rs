@@ -95,12 +95,13 @@ pub async fn add(
     Ok(())
 }
 
-/// Of the pools with this cluster and model, or of all. The window widens to five minutes.
+/// Of the pools with this cluster, model and source, or of all. The window widens to five minutes.
 pub async fn over(
     pool: &PgPool,
     organisation: OrganisationId,
     window: Window,
     [cluster, model]: [Option<&str>; 2],
+    source: Option<Source>,
 ) -> Result<Demand> {
     #[derive(sqlx::FromRow)]
     struct Row {
@@ -122,11 +123,12 @@ pub async fn over(
                FROM demand
                WHERE organisation_id = $1 AND bucket >= $2 AND bucket < $3
                  AND (cluster = $5 OR $5 IS NULL) AND (model = $6 OR $6 IS NULL)
+                 AND (source = $7 OR $7 IS NULL)
                GROUP BY bucket) AS buckets
          GROUP BY ROLLUP (1)",
     );
     let query = query.bind(organisation).bind(from).bind(to).bind(step).bind(cluster).bind(model);
-    let rows: Vec<Row> = query.fetch_all(pool).await?;
+    let rows: Vec<Row> = query.bind(source).fetch_all(pool).await?;
     let rows = BTreeMap::from_iter(rows.into_iter().map(|row| (row.start, row.figures)));
     let figures = |start| rows.get(&start).copied().unwrap_or_default();
     let point = |start: i64| DemandPoint {

@@ -102,7 +102,7 @@ pub async fn get_demand(State(app): State<App>, asked: Asked) -> Result<Json<Dem
     let parameters = asked.only(&["from", "to", "cluster", "model"])?;
     let window = fleet::window(&app.store, parameters.time("from")?, parameters.time("to")?)?;
     let pools = ["cluster", "model"].map(|name| parameters.get(name));
-    Ok(Json(demand::over(&app.store.pool, asked.organisation, window, pools).await?))
+    Ok(Json(demand::over(&app.store.pool, asked.organisation, window, pools, None).await?))
 }
 
 /// A pool's hosts, 50 at a time, with the allocations that have had their GPUs.

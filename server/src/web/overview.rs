@@ -133,7 +133,9 @@ pub async fn show(
         (fleet.funnel(&answers[0]).await?, Chart::joined("trend", trend, &labels));
     // Demand is kept by pool, and most filters are about something else.
     let gauges = match frame.chips().is_empty() {
-        true => gauges(&demand::over(&store.pool, organisation, frame.window, [None; 2]).await?),
+        true => {
+            gauges(&demand::over(&store.pool, organisation, frame.window, [None; 2], None).await?)
+        }
         false => Vec::new(),
     };
     let recovered = match frame.chips().is_empty() {

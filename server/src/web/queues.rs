@@ -52,9 +52,8 @@ pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
     let parameters = Parameters::parse(query.as_deref());
     let query = parameters.job_query(ROWS)?;
     let day = crate::fleet::window(&app.store, None, None)?;
-    let demand =
-        demand::over(&app.store.pool, viewer.organisation, day, [query.cluster.as_deref(), None])
-            .await?;
+    let (pools, source) = ([query.cluster.as_deref(), None], Some(demand::Source::Connector));
+    let demand = demand::over(&app.store.pool, viewer.organisation, day, pools, source).await?;
     render(&QueuePage {
         gauges: gauges(&demand),
         clusters: registry::list(&app.store.pool, viewer.organisation, app.store.clock.unix())

@@ -1,6 +1,8 @@
 //! What `make fuzz` does with each input. The parsers are private to their programs, so their files are
 //! compiled here again, which also spares the fuzzer a build of the whole server.
 
+// The borrowed files bring their tests, which run at home.
+#![cfg(not(test))]
 #![allow(dead_code, unused_imports, reason = "only the parsers of the borrowed files are used")]
 
 mod packed;
