@@ -89,6 +89,7 @@ class Packages(unittest.TestCase):
         eventually(client.xids, lambda codes: codes == [119])
         self.sh("gpuherd-agent pause && gpuherd-agent resume")
         self.assert_confined()
+        self.sh("cd /usr/share; ls man/man1/gpuherd-run.1.gz bash-completion/completions/gpuherd")
 
         before = self.process_ids()
         self.sh("echo '# mine' | tee -a /etc/gpuherd/server.toml /etc/gpuherd/agent.toml")
@@ -111,7 +112,7 @@ class Packages(unittest.TestCase):
         self.assertIn(self.sh("hostname"), client.sign_in())
         self.assertEqual(self.sh(f"systemctl is-enabled {UNITS}").split(), ["enabled"] * 2)
 
-        self.sh("apt-get purge gpuherd gpuherd-agent")
+        self.sh("apt-get purge gpuherd gpuherd-agent gpuherd-connector")
         self.assertEqual(self.states(), ["inactive", "inactive"])
         self.assertEqual(self.sh(OWN_FILES), "")
 
