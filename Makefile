@@ -1,8 +1,10 @@
-.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers lint lint-text clippy screenshots release-snapshot fuzz
+.PHONY: demo deb test test-newest-postgres test-clusters test-connectors test-faults test-kernels test-deploy kernels bench bench-peers format lint lint-text clippy screenshots release-snapshot fuzz
 
 # Flags for the program, as in `make demo ARGS="--listen 127.0.0.1:9000"`.
 ARGS ?=
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+# `cargo fmt` cannot find them, since build.rs declares their modules.
+RULES := server/src/findings/rules/*.rs
 SHELL_SCRIPTS := .ci/run scripts/install-tools
 PYTHON_SCRIPTS := scripts/gpu-check tests/identity-provider tests/mcp-client tests/generated-client tests/schemathesis_hooks.py
 SHELL_SCRIPTS += scripts/build-debs $(wildcard deploy/debian/*.post*)
@@ -84,6 +86,10 @@ fuzz:
 release-snapshot:
 	RECORD_RELEASE=1 $(MAKE) test ARGS="--test suite releases::"
 
+format:
+	cargo fmt --all
+	rustfmt --edition 2024 $(RULES)
+
 lint: lint-text clippy
 
 clippy:
@@ -93,6 +99,7 @@ clippy:
 lint-text: $(TARGET)/python-tools/ready
 	@scripts/install-tools shellcheck
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check $(RULES)
 	shellcheck $(SHELL_SCRIPTS)
 	$(TARGET)/python-tools/bin/ruff check $(PYTHON_SCRIPTS)
 	$(TARGET)/python-tools/bin/ruff format --check $(PYTHON_SCRIPTS)

@@ -41,6 +41,8 @@ pub enum Severity {
 
 pub struct Rule {
     pub name: &'static str,
+    /// The lowest runs first, so causes rank before their symptoms. Where two could save on one GPU, the first does.
+    pub rank: u16,
     pub title: &'static str,
     /// When it fires, in a sentence or two.
     pub meaning: &'static str,
@@ -50,7 +52,7 @@ pub struct Rule {
     pub hold_seconds: Option<u32>,
     pub clear_seconds: u32,
     pub thresholds: &'static [Threshold],
-    /// A GPU that one of these has found needs no word from this one. They come before it in the list.
+    /// A GPU that one of these has found needs no word from this one. They must rank before it.
     pub yields_to: &'static [&'static Rule],
     /// The share of a GPU's price that following the advice saves.
     pub saves: Option<fn(&Gpu, &Member) -> Option<f64>>,
@@ -158,6 +160,7 @@ impl Rule {
     pub const fn of(kind: Kind) -> Self {
         Self {
             name: "",
+            rank: u16::MAX,
             title: "",
             meaning: "",
             kind,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "allocated_idle",
+    rank: 170,
     title: "Held but idle",
     meaning: "A workload has held its GPUs and run nothing at all on any of them. One that woke from six hours of that the day before gets until that time of day.",
     hold_seconds: Some(10 * HOUR),

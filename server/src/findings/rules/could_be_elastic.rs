@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "could_be_elastic",
+    rank: 320,
     title: "Reserved work could be elastic",
     meaning: "Reserved work waits for its team's quota, though it could borrow free GPUs, or though less urgent reserved work fills that quota.",
     severity: Severity::Info,

@@ -6,6 +6,7 @@ use crate::sharing::proposals::{Member, Proposal};
 
 pub static RULE: Rule = Rule {
     name: "could_share",
+    rank: 210,
     title: "Workloads could share GPUs",
     meaning: "Workloads with one GPU each are likely safe together, in pairs or in MIG slices, at a slowdown of at most 20%.",
     severity: Severity::Info,

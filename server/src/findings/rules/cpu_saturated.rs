@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "cpu_saturated",
+    rank: 240,
     title: "Starved by the CPU",
     meaning: "The host's CPUs are full while a working job's GPUs mostly wait.",
     hold_seconds: Some(2 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "ecc_rising",
+    rank: 70,
     title: "Corrected memory errors are rising",
     meaning: "ECC is correcting many errors, and far faster than over the card's life so far.",
     hold_seconds: Some(2 * HOUR),

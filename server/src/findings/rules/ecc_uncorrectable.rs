@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "ecc_uncorrectable",
+    rank: 50,
     title: "Uncorrectable memory error",
     meaning: "The GPU counted a memory error that ECC could not correct.",
     severity: Severity::Critical,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "fits_smaller",
+    rank: 220,
     title: "Would fit a smaller GPU",
     meaning: "A workload with one whole GPU has at no time needed more than a MIG slice of it, or than an L4, with a quarter to spare.",
     severity: Severity::Info,

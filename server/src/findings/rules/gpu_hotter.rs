@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "gpu_hotter",
+    rank: 140,
     title: "Hotter than its neighbours",
     meaning: "A GPU runs well above the median of three or more like it on its host that work at least as hard.",
     hold_seconds: Some(2 * HOUR),

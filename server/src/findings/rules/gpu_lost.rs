@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "gpu_lost",
+    rank: 20,
     title: "GPU lost",
     meaning: "A host lists a GPU that its driver can no longer read.",
     severity: Severity::Critical,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "gpu_needs_recovery",
+    rank: 30,
     title: "The driver asks for a reset",
     meaning: "After a fault, the driver says that the GPU must be reset or its host rebooted.",
     severity: Severity::Critical,

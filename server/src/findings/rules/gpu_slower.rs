@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "gpu_slower",
+    rank: 150,
     title: "Slower than its neighbours",
     meaning: "A busy GPU's clock is well below the median of three or more like it on its host that work at least as hard.",
     clear_seconds: HOUR,

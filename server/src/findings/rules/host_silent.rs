@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "host_silent",
+    rank: 160,
     title: "Silent host",
     meaning: "A permanent host has stopped sending GPU readings. Hosts of a cluster that stop together are one finding.",
     hold_seconds: Some(10 * MINUTE),

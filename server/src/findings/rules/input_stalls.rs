@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "input_stalls",
+    rank: 250,
     title: "Waiting for input",
     meaning: "A working job's GPUs mostly wait while the host's disk is saturated. Or all GPUs of a larger job work in full bursts on data from the host, and wait in between.",
     hold_seconds: Some(2 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "link_bound",
+    rank: 260,
     title: "Bound by a link",
     meaning: "PCIe or NVLink is near what the model can carry, while the SMs have time to spare.",
     hold_seconds: Some(2 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "link_errors",
+    rank: 120,
     title: "Link errors",
     meaning: "NVLink or PCIe keeps having to send data again.",
     clear_seconds: HOUR,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "link_narrow",
+    rank: 130,
     title: "Narrow PCIe link",
     meaning: "A busy GPU uses fewer PCIe lanes than it and its slot have.",
     hold_seconds: Some(30 * MINUTE),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "low_sm_activity",
+    rank: 280,
     title: "Busy with little work",
     meaning: "Kernels run nearly all the time on few of the SMs, as with small batches. Where SM activity is not measured, low power stands in.",
     hold_seconds: Some(3 * HOUR),

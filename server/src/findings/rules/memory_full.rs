@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "memory_full",
+    rank: 300,
     title: "Memory nearly full",
     meaning: "A working job's GPU has almost no memory left.",
     severity: Severity::Info,

@@ -4,81 +4,20 @@ mod prelude;
 #[cfg(test)]
 pub(super) mod testing;
 
+use std::sync::LazyLock;
+
 use super::rule::Rule;
 use crate::error::{Error, Result};
 
-pub mod allocated_idle;
-mod could_be_elastic;
-mod could_share;
-mod cpu_saturated;
-mod ecc_rising;
-mod ecc_uncorrectable;
-mod fits_smaller;
-mod gpu_hotter;
-mod gpu_lost;
-mod gpu_needs_recovery;
-mod gpu_slower;
-pub mod host_silent;
-mod input_stalls;
-mod link_bound;
-mod link_errors;
-mod link_narrow;
-mod low_sm_activity;
-mod memory_full;
-mod over_budget;
-mod partly_idle;
-mod power_brake;
-mod quota_unused;
-mod remap_failed;
-mod remap_pending;
-pub mod stalled;
-mod straggler;
-mod stranded;
-mod tensor_unused;
-mod thermal_throttling;
-mod unallocated;
-mod unbooked_use;
-mod xid_application;
-mod xid_hardware;
-mod xid_warning;
+// From `build.rs`: a module for each other file here, and `IN_FILES` with their rules.
+include!(concat!(env!("OUT_DIR"), "/rules.rs"));
 
-/// Causes come before their symptoms. Where two could save on one GPU, the earlier has the saving.
-pub static ALL: &[&Rule] = &[
-    &xid_hardware::RULE,
-    &gpu_lost::RULE,
-    &gpu_needs_recovery::RULE,
-    &remap_failed::RULE,
-    &ecc_uncorrectable::RULE,
-    &remap_pending::RULE,
-    &ecc_rising::RULE,
-    &xid_warning::RULE,
-    &xid_application::RULE,
-    &thermal_throttling::RULE,
-    &power_brake::RULE,
-    &link_errors::RULE,
-    &link_narrow::RULE,
-    &gpu_hotter::RULE,
-    &gpu_slower::RULE,
-    &host_silent::RULE,
-    &allocated_idle::RULE,
-    &stalled::RULE,
-    &partly_idle::RULE,
-    &unallocated::RULE,
-    &could_share::RULE,
-    &fits_smaller::RULE,
-    &unbooked_use::RULE,
-    &cpu_saturated::RULE,
-    &input_stalls::RULE,
-    &link_bound::RULE,
-    &straggler::RULE,
-    &low_sm_activity::RULE,
-    &tensor_unused::RULE,
-    &memory_full::RULE,
-    &quota_unused::RULE,
-    &could_be_elastic::RULE,
-    &stranded::RULE,
-    &over_budget::RULE,
-];
+/// By rank.
+pub static ALL: LazyLock<Vec<&Rule>> = LazyLock::new(|| {
+    let mut rules = IN_FILES.to_vec();
+    rules.sort_by_key(|rule| rule.rank);
+    rules
+});
 
 pub fn find(name: &str) -> Result<&'static Rule> {
     ALL.iter().copied().find(|rule| rule.name == name).ok_or_else(|| {

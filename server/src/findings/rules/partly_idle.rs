@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "partly_idle",
+    rank: 190,
     title: "Uses only some of its GPUs",
     meaning: "A workload has run nothing at all on some of its GPUs, and has used the others.",
     hold_seconds: Some(10 * HOUR),

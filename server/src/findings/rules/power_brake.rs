@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "power_brake",
+    rank: 110,
     title: "Power brake",
     meaning: "The hardware itself slows the GPU, as when a power supply fails. The ordinary power cap does not count.",
     hold_seconds: Some(20 * MINUTE),

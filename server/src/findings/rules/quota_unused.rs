@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "quota_unused",
+    rank: 310,
     title: "Quota unused while others queue",
     meaning: "A team leaves much of its quota free, while other teams' work waits for quota or for its lend limit.",
     hold_seconds: Some(2 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "remap_failed",
+    rank: 40,
     title: "Memory repair failed",
     meaning: "A bad row of GPU memory could not be replaced by a spare.",
     severity: Severity::Critical,

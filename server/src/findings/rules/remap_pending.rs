@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "remap_pending",
+    rank: 60,
     title: "Memory repair waits for a reset",
     meaning: "A bad row or page of GPU memory is marked, and stays in use until the GPU is reset.",
     hold_seconds: Some(5 * MINUTE),

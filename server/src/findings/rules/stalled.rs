@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "stalled",
+    rank: 180,
     title: "Busy but stalled",
     meaning: "A kernel runs all the time and nothing moves, as in a hung collective. Memory traffic decides, or without it power, or without both measured SM activity. Any sign of work on any of its GPUs clears it.",
     severity: Severity::Critical,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "straggler",
+    rank: 270,
     title: "Straggler",
     meaning: "In a busy job of four GPUs or more, a few do far less than the median, or far more while the rest wait for them. Measured SM activity decides, or without it power.",
     hold_seconds: Some(2 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "stranded",
+    rank: 330,
     title: "Stranded GPUs",
     meaning: "Work waits although enough GPUs are free, since they are scattered or their hosts lack the CPUs or the memory.",
     hold_seconds: Some(2 * HOUR),

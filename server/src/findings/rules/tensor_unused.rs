@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "tensor_unused",
+    rank: 290,
     title: "Tensor cores unused",
     meaning: "A job keeps the SMs busy with 32- or 16-bit arithmetic, and none of it on the tensor cores.",
     severity: Severity::Info,

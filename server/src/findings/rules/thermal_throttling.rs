@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "thermal_throttling",
+    rank: 100,
     title: "Throttled by heat",
     meaning: "Heat holds the GPU's clocks down. Where that is not reported, its temperature stands in.",
     hold_seconds: Some(30 * MINUTE),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "unallocated",
+    rank: 200,
     title: "Unallocated for long",
     meaning: "Nobody has held or used these GPUs at all. One team's GPUs in a pool are one finding.",
     hold_seconds: Some(24 * HOUR),

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "unbooked_use",
+    rank: 230,
     title: "Used without an allocation",
     meaning: "A GPU works for no holder, for one that Kubernetes or Slurm did not give it to, or for an outsider in a pool that has quotas.",
     thresholds: &[Threshold::percent("time_percent", "Share of the time, at least", 50.0)],

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "xid_application",
+    rank: 90,
     title: "A program faulted",
     meaning: "The driver logged an Xid that a program causes, such as a bad address. The GPU is well.",
     severity: Severity::Info,

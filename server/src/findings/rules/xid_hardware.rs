@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "xid_hardware",
+    rank: 10,
     title: "Hardware fault",
     meaning: "The driver logged an Xid that means the GPU, its firmware or a link needs attention.",
     severity: Severity::Critical,

@@ -2,6 +2,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "xid_warning",
+    rank: 80,
     title: "Driver warning",
     meaning: "The driver logged an Xid after which the GPU goes on working, or one that gpuherd does not know.",
     hold_seconds: None,
