@@ -102,13 +102,14 @@ async fn serve(
         None => None,
     };
     let address = listener.local_addr()?;
+    let courier = Courier::new(&settings.delivery, own_url(settings, address))?;
     let app = Arc::new(Shared {
         scheduler: Scheduler::new(store.pool.clone()),
         store,
         intake: Default::default(),
         agents: Gather::for_agents(),
         callers: Gather::for_people(),
-        courier: Courier::new(&settings.delivery, own_url(settings, address))?,
+        courier: if settings.demo { courier.for_demo() } else { courier },
         site: Site {
             public_url: settings.public_url.clone(),
             https: certificates.is_some() || settings.behind_proxy,
@@ -200,7 +201,7 @@ async fn greet(
     }
     if settings.demo {
         let organisation = organisations::ensure_first(pool, true, token, clock.now()).await?;
-        let start = demo::prepare(&app.store, organisation).await?;
+        let start = demo::prepare(&app.store, &app.courier, organisation).await?;
         let shared = Arc::clone(app);
         tasks.spawn(async move {
             demo::feed_forever(&shared.store, &shared.scheduler, organisation, start).await

@@ -42,9 +42,9 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
 
     let queue = eventually(
         || visitor.open("/workloads/queues").text,
-        |page| page.contains("pretrain-") && page.contains("GPUs on average"),
+        |page| page.contains("enough free GPUs") && page.contains("GPUs on average"),
     );
-    assert!(queue.contains("enough free GPUs"));
+    assert!(queue.contains("pretrain-"));
     assert!(queue.contains("of 224 GPUs on average"), "north's pool is no connector's");
 
     let stories = [
@@ -59,6 +59,12 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
             |now| now["count"] != 0,
         );
     }
+
+    let slices = get("/api/v1/workloads?tag=service:evaluate")["rows"].clone();
+    assert!(number(&slices[0]["gpu_hours"]["total"]) > 0.0, "{slices}");
+    let cordons = eventually(|| get("/api/v1/cordons"), |now| now["cordons"] != json!([]));
+    assert_eq!(cordons["cordons"][0]["host"], "north-h100-05");
+    demo.process.printed_after("Cordon GPU 3 on north-h100-05");
 
     demo.api.post(INGEST, &idle_batch("real", &[past_hour()])).assert_problem(403, &["simulated"]);
 

@@ -13,7 +13,7 @@ use crate::clock::from_unix;
 use crate::error::Result;
 use crate::telemetry::{DAY, HOUR, Window};
 
-const BUCKET_SECONDS: i64 = 300;
+pub const BUCKET_SECONDS: i64 = 300;
 const STEPS: [i64; 5] = [BUCKET_SECONDS, 900, HOUR, 6 * HOUR, DAY];
 const MOST_POINTS: i64 = 200;
 

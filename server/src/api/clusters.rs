@@ -58,7 +58,9 @@ pub async fn report_cluster(
         (encoding.expand(body.as_ref()).and_then(|own| json::parse(&own)), slot)
     });
     let (report, _slot) = decoding.await.map_err(Error::from)?;
-    Ok(Json(clusters::accept(app.services(), home.id, &name, report?).await?))
+    Ok(Json(
+        clusters::accept(app.services(), home.id, &name, report?, app.store.clock.unix()).await?,
+    ))
 }
 
 /// The clusters that connectors report, each as of its last report.

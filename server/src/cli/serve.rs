@@ -170,6 +170,8 @@ impl Flags {
             sample_days <= rollup_days,
             "--rollup-retention-days must be at least --sample-retention-days ({sample_days})"
         );
+        let least_days = if demo { crate::demo::SAMPLE_DAYS } else { 0 };
+        let (sample_days, rollup_days) = (sample_days.max(least_days), rollup_days.max(least_days));
         let token = |name: &str, value, file| {
             let token = secret::read(name, value, file)?;
             ensure!(

@@ -28,9 +28,10 @@ pub async fn accept(
     organisation: OrganisationId,
     name: &str,
     report: Report,
+    now: i64,
 ) -> Result<Orders> {
     validate::report(name, &report)?;
-    let (now, report) = (store.clock.unix(), Arc::new(report));
+    let report = Arc::new(report);
     let mut db = store.pool.begin_with(BEGIN_LEASE).await?;
     let before = registry::lock(&mut db, organisation, name, &report, now).await?;
     let rules = match report.units.iter().any(|unit| unit.ask.is_some()) {

@@ -1,17 +1,47 @@
 //! What a connector that only observes would report of the simulated Kubernetes cluster.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use gpuherd_protocol::clusters::{Job, JobState, Node, Report, System};
+use tracing::warn;
 
 use super::jobs::LONGEST_QUEUE;
 use super::site::{self, SimulatedHost};
+use crate::accounts::OrganisationId;
+use crate::allocations::{Scheduler, demand};
 use crate::clock::from_unix;
-use crate::telemetry::HOUR;
+use crate::clusters::{self, registry};
+use crate::error::Result;
+use crate::telemetry::{DAY, HOUR, Store};
 
 pub const CLUSTER: &str = "east";
 
-pub fn report(now: i64) -> Report {
+pub async fn report_forever(services: (&Store, &Scheduler), organisation: OrganisationId) {
+    loop {
+        if let Err(error) = catch_up(services, organisation).await {
+            warn!("the simulated connector cannot report: {}", error.with_causes());
+        }
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    }
+}
+
+/// First for what it has missed of the last day, which gives the graphs of demand their history.
+async fn catch_up(
+    (store, scheduler): (&Store, &Scheduler),
+    organisation: OrganisationId,
+) -> Result<()> {
+    let now = store.clock.unix();
+    let known = registry::list(&store.pool, organisation, now).await?;
+    let last = known.iter().find(|own| own.name == CLUSTER).map(|own| own.reported_at.timestamp());
+    let first = last.unwrap_or(0).max(now - DAY) + demand::BUCKET_SECONDS;
+    for time in (first..now).step_by(demand::BUCKET_SECONDS as usize).chain([now]) {
+        clusters::accept((store, scheduler), organisation, CLUSTER, report(time), time).await?;
+    }
+    Ok(())
+}
+
+fn report(now: i64) -> Report {
     let hosts = Vec::from_iter(site::hosts().into_iter().filter(SimulatedHost::runs_pods));
     let node = |host: &SimulatedHost| Node {
         name: host.name.clone(),

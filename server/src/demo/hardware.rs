@@ -1,6 +1,6 @@
 //! Plausible readings for a simulated GPU under a given load.
 
-use gpuherd_protocol::{Device, DeviceSample, Holder, Metric, Readings, Wiring};
+use gpuherd_protocol::{Device, DeviceSample, Holder, Metric, Readings, Slice, Wiring};
 
 const MIB: u64 = 1 << 20;
 
@@ -47,6 +47,10 @@ pub const L40S: Model = Model {
     has_gpm: false,
     nvlink_bytes_per_second: None,
 };
+
+/// An A100's MIG profiles, each with its sevenths of the compute and its GiB.
+pub const SLICES: [(&str, f64, f64); 3] =
+    [("3g.40gb", 3.0, 40.0), ("2g.20gb", 2.0, 20.0), ("1g.10gb", 1.0, 10.0)];
 
 /// What is asked of a GPU. Each share is from 0 to 1.
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,7 +101,8 @@ impl Model {
         let pace = if throttled { 0.72 } else { 1.0 };
         let watts = about(self.idle_watts + (self.limit_watts - self.idle_watts) * work * pace);
         let heat = if load.badly_cooled { 13.0 + 14.0 * work } else { 0.0 };
-        let megahertz = if holders.is_empty() { 345.0 } else { self.top_megahertz * pace };
+        let is_asleep = holders.is_empty() && load.memory == 0.0;
+        let megahertz = if is_asleep { 345.0 } else { self.top_megahertz * pace };
 
         let mut metrics = Readings::from_iter([
             (Metric::GraphicsActivity, percent(busy)),
@@ -160,6 +165,28 @@ impl Model {
             ..DeviceSample::default()
         }
     }
+}
+
+/// One of [`SLICES`], as dcgm-exporter reads it, and what it asks of its whole GPU.
+pub fn slice(at: usize, holder: Option<Holder>, load: Load) -> (Slice, Load) {
+    let (profile, sevenths, gib) = SLICES[at];
+    let (share, metrics) = (
+        sevenths / 7.0,
+        Readings::from_iter([
+            (Metric::GraphicsActivity, 100.0 * load.busy),
+            (Metric::SmActivity, 100.0 * load.busy * load.sm_share),
+            (Metric::MemoryUsed, load.memory * gib * 1024.0 * MIB as f64),
+        ]),
+    );
+    let slice = Slice {
+        id: (at + 1).to_string(),
+        profile: Some(profile.into()),
+        share,
+        holders: Vec::from_iter(holder),
+        metrics: metrics.rounded(),
+        ..Slice::default()
+    };
+    (slice, Load { busy: load.busy * share, memory: load.memory * gib / 80.0, ..load })
 }
 
 /// A host's own readings when its CPUs are this busy, from 0 to 1.

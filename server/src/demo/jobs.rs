@@ -23,6 +23,8 @@ pub enum Habit {
     Notebooks,
     /// Two services share each GPU, and follow the day's traffic.
     Serving,
+    /// Small jobs, each in a MIG slice.
+    Sliced,
     /// Whatever the scheduler has put there.
     Scheduled,
 }
@@ -43,10 +45,11 @@ impl Habit {
         match self {
             Self::Queueing | Self::Starved | Self::ForgottenNotebook => 8,
             Self::Training | Self::Hoarded => 4,
-            Self::Notebooks | Self::Serving | Self::Scheduled => 1,
+            Self::Notebooks | Self::Serving | Self::Sliced | Self::Scheduled => 1,
         }
     }
 
+    /// On a sliced host, `gpu` numbers the slices.
     pub fn job(self, host_seed: u64, gpu: u16, time: i64) -> Option<Job> {
         let slot = mix(host_seed, (gpu / self.gpus_per_job()).into());
         let period = fastrand::Rng::with_seed(slot).i64(5 * HOUR..19 * HOUR);
@@ -81,6 +84,8 @@ impl Habit {
                 let running_a_cell = mix(number, (time / 600).cast_unsigned()).is_multiple_of(4);
                 job(number, "jupyter", if running_a_cell { 0.45 } else { 0.0 }, 0.35)
             }),
+            Self::Sliced => lasts(0.5 + 0.5 * chance)
+                .then(|| job(number, "evaluate", after(300, 0.5 + 0.4 * size), 0.7)),
             Self::Scheduled => None,
             Self::Serving => {
                 let traffic = (std::f64::consts::TAU * (time % DAY) as f64 / DAY as f64).cos();

@@ -66,7 +66,8 @@ const TEAMS: [Team; 5] = [
     },
     Team {
         name: "vision",
-        quota: 28,
+        // So that the quotas still fit with a GPU cordoned.
+        quota: 24,
         class: Class::Auto,
         sizes: &[(1, 2), (1, 4), (1, 4), (1, 8)],
         fraction: None,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use gpuherd_protocol::{
-    Batch, Cause, DeviceSample, Holder, Host, Metric, Sample, Tags, Workload, Xid,
+    Batch, Cause, DeviceSample, Holder, Host, Metric, Sample, Slice, Tags, Workload, Xid,
 };
 
-use super::hardware::{self, A100, H100, L40S, Load, Model};
+use super::hardware::{self, A100, H100, L40S, Load, Model, SLICES};
 use super::jobs::{Habit, Job, load_of_allocation, mix};
 use crate::allocations::bookings::Booking;
 use crate::clock::from_unix;
@@ -19,7 +19,7 @@ pub struct Story {
     pub link: &'static str,
 }
 
-pub const STORIES: [Story; 5] = [
+pub const STORIES: [Story; 6] = [
     Story {
         title: "A forgotten notebook",
         text: "It holds eight H100s and has run nothing all week.",
@@ -45,6 +45,11 @@ pub const STORIES: [Story; 5] = [
         text: "In north, llm borrows what research leaves idle, until research needs it.",
         link: "/scheduler?window=6h",
     },
+    Story {
+        title: "A GPU fails",
+        text: "On north-h100-05 it is cordoned, its job moves, and the one on call is told.",
+        link: "/recommendations/actions",
+    },
 ];
 
 const POD: &str = "pod";
@@ -52,6 +57,8 @@ const SLURM_JOB: &str = "slurm_job";
 const HOT_HOST: &str = "east-h100-07";
 /// One of its GPUs lags behind the rest of each job.
 const STRAGGLER: (&str, u16) = ("east-h100-03", 5);
+/// One of its GPUs logs a hardware fault every four hours.
+const FAILING: (&str, u16) = ("north-h100-05", 3);
 /// Down for three hours of every two days.
 const FLAKY_HOST: &str = "lab-l40s-26";
 
@@ -101,7 +108,8 @@ static CLUSTERS: [Cluster; 4] = [
         hosts: &[
             (6, "vision", Habit::Training),
             (7, "speech", Habit::Training),
-            (7, "recsys", Habit::Training),
+            (6, "recsys", Habit::Training),
+            (1, "recsys", Habit::Sliced),
         ],
     },
     Cluster {
@@ -244,6 +252,12 @@ impl SimulatedHost {
         let mut busy = 0.0;
         let mut devices = Vec::new();
         for device in &batch.devices {
+            if self.habit == Habit::Sliced {
+                let (slices, load) = self.slices(device.index, time, workloads);
+                let whole = A100.sample(&device.uuid, Vec::new(), load, interval_seconds, &mut rng);
+                devices.push(DeviceSample { slices, ..whole });
+                continue;
+            }
             let job = self.habit.job(self.seed, device.index, time);
             let mut holders = Vec::new();
             for (job, (part, &share)) in job.iter().cycle().zip((0..).zip(shares)) {
@@ -266,13 +280,41 @@ impl SimulatedHost {
             let model = self.cluster.model;
             let mut sample = model.sample(&device.uuid, holders, load, interval_seconds, &mut rng);
             if load.badly_cooled && device.index == 2 {
-                add_faults(&mut sample, time, interval_seconds);
+                add_memory_faults(&mut sample, time, interval_seconds);
+            }
+            if (&*self.name, device.index) == FAILING {
+                let fault = (119, "Timeout waiting for RPC from GSP (simulated)");
+                log_every(4 * HOUR, fault, &mut sample, time, interval_seconds);
             }
             devices.push(sample);
         }
         let cpu = if self.habit == Habit::Starved { 0.99 } else { 0.02 + 0.35 * busy };
         let metrics = hardware::host_readings(cpu, &mut rng);
         Sample { time: from_unix(time), interval_seconds, metrics, devices, unread: Vec::new() }
+    }
+
+    /// With their load together.
+    fn slices(
+        &self,
+        gpu: u16,
+        time: i64,
+        workloads: &mut BTreeMap<u64, Workload>,
+    ) -> (Vec<Slice>, Load) {
+        let mut all = Load::default();
+        let slices = Vec::from_iter((0..SLICES.len()).map(|at| {
+            let job = self.habit.job(self.seed, gpu * SLICES.len() as u16 + at as u16, time);
+            let holder = job.as_ref().map(|job| {
+                let known = workloads.entry(job.number);
+                let workload = known.or_insert_with(|| self.workload(job, job.number));
+                Holder { workload: workload.id.clone(), ..Holder::default() }
+            });
+            let (slice, own) =
+                hardware::slice(at, holder, job.map(|job| job.load).unwrap_or_default());
+            (all.busy, all.memory) = (all.busy + own.busy, all.memory + own.memory);
+            all.sm_share = all.sm_share.max(own.sm_share);
+            slice
+        }));
+        (slices, all)
     }
 
     fn workload(&self, job: &Job, number: u64) -> Workload {
@@ -298,19 +340,24 @@ impl SimulatedHost {
     }
 }
 
-/// A contained memory error every five hours.
-fn add_faults(sample: &mut DeviceSample, time: i64, interval_seconds: u32) {
+fn add_memory_faults(sample: &mut DeviceSample, time: i64, interval_seconds: u32) {
     sample.metrics.set(Metric::RemappedRows, 3.0);
     sample.metrics.set(Metric::RepairPending, 1.0);
-    let last = time - time % (5 * HOUR);
+    log_every(5 * HOUR, (94, "Contained ECC error (simulated)"), sample, time, interval_seconds);
+    sample.metrics.set(Metric::EccUncorrected, sample.xids.len() as f64);
+}
+
+fn log_every(
+    seconds: i64,
+    (code, message): (u16, &str),
+    sample: &mut DeviceSample,
+    time: i64,
+    interval_seconds: u32,
+) {
+    let last = time - time % seconds;
     if last > time - i64::from(interval_seconds) {
-        sample.xids.push(Xid {
-            time: from_unix(last),
-            code: 94,
-            message: "Contained ECC error (simulated)".into(),
-        });
+        sample.xids.push(Xid { time: from_unix(last), code, message: message.into() });
         sample.metrics.set(Metric::XidErrors, 1.0);
-        sample.metrics.set(Metric::EccUncorrected, 1.0);
     }
 }
 

@@ -15,6 +15,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{StatusCode, redirect};
 use tokio::time::timeout;
+use tracing::info;
 
 use super::bodies;
 use super::destinations::{self, Destination, DestinationKind, NewDestination};
@@ -53,6 +54,7 @@ pub struct Courier {
     guard: Guard,
     http: reqwest::Client,
     mail: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
+    only_logs_mail: bool,
 }
 
 impl Courier {
@@ -71,11 +73,22 @@ impl Courier {
                 .context("--smtp-url is not like smtps://USER:PASSWORD@HOST or smtp://HOST:25")?;
             anyhow::Ok((builder.build(), from.clone()))
         };
-        Ok(Self { site_url, guard, http, mail: mail.as_ref().map(transport).transpose()? })
+        let mail = mail.as_ref().map(transport).transpose()?;
+        Ok(Self { site_url, guard, http, mail, only_logs_mail: false })
+    }
+
+    /// With no mail server, the simulated fleet's mail goes to the log.
+    #[must_use]
+    pub fn for_demo(self) -> Self {
+        Self { only_logs_mail: self.mail.is_none(), ..self }
+    }
+
+    pub fn only_logs_mail(&self) -> bool {
+        self.only_logs_mail
     }
 
     pub fn can_mail(&self) -> bool {
-        self.mail.is_some()
+        self.mail.is_some() || self.only_logs_mail
     }
 
     pub async fn add_destination(
@@ -207,6 +220,11 @@ impl Courier {
     }
 
     async fn send_mail(&self, parcel: &Parcel) -> Result<(), Failure> {
+        if self.only_logs_mail && parcel.simulated {
+            let text = one_line(&bodies::mail(parcel, &self.site_url));
+            info!("mail to {:?}: {text}", parcel.settings.name);
+            return Ok(());
+        }
         let (transport, from) =
             self.mail.as_ref().ok_or_else(|| Failure::passing("the server has no --smtp-url"))?;
         let mut builder =
