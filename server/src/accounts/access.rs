@@ -74,6 +74,15 @@ pub struct Access {
     pub permissions: Vec<Permission>,
     pub teams: Teams,
     pub(super) costs_are_hidden: bool,
+    pub(super) credential: Credential,
+}
+
+/// What an [`Access`] rests on, by id.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Credential {
+    Token(i64),
+    SignIn(i64),
+    Outside,
 }
 
 /// Whom figures are for. Without costs, they come as if nothing had a price.
@@ -165,7 +174,14 @@ impl Access {
     pub fn outside(organisation: OrganisationId, actor: &str) -> Self {
         let (permissions, teams) = Role::Admin.rights(Vec::new());
         let actor = actor.to_owned();
-        Self { organisation, actor, permissions, teams, costs_are_hidden: false }
+        Self {
+            organisation,
+            actor,
+            permissions,
+            teams,
+            costs_are_hidden: false,
+            credential: Credential::Outside,
+        }
     }
 
     pub fn may(&self, permission: Permission) -> bool {

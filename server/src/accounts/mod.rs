@@ -14,6 +14,7 @@ pub mod organisations;
 mod passwords;
 pub mod preferences;
 pub mod rates;
+mod recheck;
 pub(crate) mod secret;
 pub mod setup;
 pub mod sign_ins;

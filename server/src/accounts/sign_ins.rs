@@ -7,6 +7,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use gpuherd_protocol::limits::fitted;
 use sqlx::PgPool;
 
+use super::access::Credential;
 use super::members::{self, Membership, Standing};
 use super::organisations::{self, Organisation};
 use super::users::{self, User, Verified};
@@ -119,7 +120,31 @@ pub async fn start(
 
 pub async fn person(pool: &PgPool, secret: &str, now: DateTime<Utc>) -> Result<Option<Person>> {
     let query = sqlx::query_as("SELECT * FROM sign_ins WHERE secret_hash = $1 AND expires_at > $2");
-    let found = query.bind(secret::hash(secret)).bind(now).fetch_optional(pool).await?;
+    let found: Option<SignIn> =
+        query.bind(secret::hash(secret)).bind(now).fetch_optional(pool).await?;
+    person_of(pool, found, now).await
+}
+
+/// What it allows now: in `organisation` if they are still there, even if they have since switched.
+pub(super) async fn access(
+    pool: &PgPool,
+    id: i64,
+    organisation: OrganisationId,
+    now: DateTime<Utc>,
+) -> Result<Option<Access>> {
+    let query = sqlx::query_as("SELECT * FROM sign_ins WHERE id = $1 AND expires_at > $2");
+    let found: Option<SignIn> = query.bind(id).bind(now).fetch_optional(pool).await?;
+    let Some(mut person) = person_of(pool, found, now).await? else { return Ok(None) };
+    person.chosen = Some(organisation);
+    let viewer = person.viewer(pool).await?;
+    Ok(viewer.map(|viewer| viewer.access))
+}
+
+async fn person_of(
+    pool: &PgPool,
+    found: Option<SignIn>,
+    now: DateTime<Utc>,
+) -> Result<Option<Person>> {
     let Some(SignIn { id, user_id, chosen, by_provider, last_seen_at, .. }) = found else {
         return Ok(None);
     };
@@ -150,8 +175,14 @@ impl Person {
         let home = organisations::get(pool, organisation).await?;
         let (permissions, teams) = standing.role.rights(standing.teams);
         let actor = self.user.as_ref().map_or("a visitor", |user| &user.email).to_owned();
-        let access =
-            Access { organisation, actor, permissions, teams, costs_are_hidden: home.hides_costs };
+        let access = Access {
+            organisation,
+            actor,
+            permissions,
+            teams,
+            costs_are_hidden: home.hides_costs,
+            credential: Credential::SignIn(self.sign_in),
+        };
         Ok(Some(Viewer { person: self.clone(), access, role: standing.role, member, home }))
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use utoipa::ToSchema;
 
+use super::access::Credential;
 use super::organisations::Organisation;
 use super::sign_ins::LAST_USE_STEP;
 use super::{Access, OrganisationId, Permission, Role, Teams, audit, secret};
@@ -271,6 +272,14 @@ pub async fn bearers(
     Ok(hashes.iter().map(|hash| by_hash.get(hash).cloned()).collect())
 }
 
+/// What it allows now, if it is still good.
+pub(super) async fn access(pool: &PgPool, id: i64, now: DateTime<Utc>) -> Result<Option<Access>> {
+    let query = sqlx::query_scalar("SELECT secret_hash FROM tokens WHERE id = $1");
+    let hashes: Vec<Vec<u8>> = query.bind(id).fetch_all(pool).await?;
+    let bearer = bearers(pool.clone(), hashes, now).await?.pop().flatten();
+    Ok(bearer.map(|bearer| bearer.access))
+}
+
 async fn find(pool: &PgPool, hashes: &[Vec<u8>], now: DateTime<Utc>) -> Result<Vec<Found>> {
     let query = sqlx::query_as(
         "SELECT secret_hash, tokens.id AS token_id, tokens.name AS token_name, scopes, team, host_key,
@@ -312,6 +321,7 @@ impl Found {
             permissions,
             teams: if self.team.is_some() { Teams::Only(team) } else { Teams::All },
             costs_are_hidden: self.home.hides_costs,
+            credential: Credential::Token(self.token_id),
         };
         let host = self.host_key.map(|key| HostToken {
             id: self.token_id,

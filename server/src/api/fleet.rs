@@ -90,14 +90,8 @@ pub async fn export_hours(State(app): State<App>, asked: Asked) -> Result<Respon
         Some("parquet") => Format::Parquet,
         Some(_) => return Err(not_one_of("format", "csv or parquet").into()),
     };
-    Ok(hours::download(
-        app,
-        asked.audience(),
-        window,
-        Question { filter, grouping, measures },
-        format,
-    )
-    .await?)
+    Ok(hours::download(app, &asked, window, Question { filter, grouping, measures }, format)
+        .await?)
 }
 
 /// Graphs over time: one line for the whole selection, or for each of the largest groups and one for

@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::outlet::{Outlet, ask_patiently};
 use super::parquet::ParquetFile;
-use crate::accounts::Audience;
+use crate::accounts::{Access, Audience};
 use crate::app::App;
 use crate::clock::rfc3339;
 use crate::error::{Error, Result};
@@ -35,11 +35,12 @@ enum File {
 /// The window is widened to whole hours of UTC.
 pub async fn download(
     app: App,
-    audience: Audience,
+    access: &Access,
     window: Window,
     question: Question,
     format: Format,
 ) -> Result<Response> {
+    let audience = access.audience();
     let to = Level::Hour.ceil(window.to.min(app.store.clock.unix()));
     let window = Window { from: Level::Hour.floor(window.from), to };
     // Now, while a refusal can still have its status.
@@ -52,7 +53,7 @@ pub async fn download(
         Format::Csv => ("text/csv; charset=utf-8", "gpuherd-hours.csv"),
         Format::Parquet => ("application/vnd.apache.parquet", "gpuherd-hours.parquet"),
     };
-    let (mut outlet, response) = Outlet::open(audience.organisation, kind, name).await?;
+    let (mut outlet, response) = Outlet::open(&app, access, kind, name).await?;
     let work = async move {
         let outcome =
             timeout(LONGEST, write(&app.store, (audience, window, question), file, &mut outlet))

@@ -29,7 +29,7 @@ struct Lines(Outlet);
 pub async fn download(app: App, access: &Access, samples: Window) -> Result<Response> {
     let organisation = access.organisation;
     let (outlet, response) =
-        Outlet::open(organisation, "application/jsonl", "gpuherd-export.jsonl").await?;
+        Outlet::open(&app, access, "application/jsonl", "gpuherd-export.jsonl").await?;
     app.audit(access, "organisation.export", &json!({})).await;
     let work = async move {
         let mut lines = Lines(outlet);

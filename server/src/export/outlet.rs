@@ -10,7 +10,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::sync::mpsc::{Sender, channel};
 use tracing::warn;
 
-use crate::accounts::{Audience, OrganisationId};
+use crate::accounts::{Access, Audience};
+use crate::app::App;
 use crate::database::within;
 use crate::error::{Error, Result};
 use crate::fleet::{Answer, Fleet, Question};
@@ -22,6 +23,8 @@ const CHUNK_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
 const SLOWEST_BYTES_A_SECOND: f64 = 1e6;
 const LONGEST_QUESTION: Duration = Duration::from_secs(360);
+/// Nothing is sent on an older look at the reader's rights.
+const RECHECK_AFTER: Duration = Duration::from_secs(5);
 
 static EXPORTS: Gate = Gate::new(3, "exports");
 static SHARES: Shares = Shares::new();
@@ -31,30 +34,42 @@ pub struct Outlet {
     pub chunk: Vec<u8>,
     patience: Duration,
     reader: Sender<Result<Vec<u8>>>,
+    app: App,
+    access: Access,
+    checked_at: Instant,
     _turn: (Turn, SemaphorePermit<'static>),
 }
 
 impl Outlet {
     /// An organisation has one at a time.
     pub async fn open(
-        organisation: OrganisationId,
+        app: &App,
+        access: &Access,
         kind: &str,
         file_name: &str,
     ) -> Result<(Self, Response)> {
-        let share = SHARES.enter(organisation.number(), 1).await.ok_or_else(|| EXPORTS.busy())?;
+        let checked_at = Instant::now();
+        let share =
+            SHARES.enter(access.organisation.number(), 1).await.ok_or_else(|| EXPORTS.busy())?;
         let (turn, (reader, mut chunks)) = ((share, EXPORTS.enter().await?), channel(2));
         let headers = [
             (CONTENT_TYPE, kind),
             (CONTENT_DISPOSITION, &format!("attachment; filename=\"{file_name}\"")),
         ];
         let body = Body::from_stream(stream::poll_fn(move |task| chunks.poll_recv(task)));
-        Ok((
-            Self { chunk: Vec::new(), patience: PATIENCE, reader, _turn: turn },
-            (headers, body).into_response(),
-        ))
+        let outlet = Self {
+            chunk: Vec::new(),
+            patience: PATIENCE,
+            reader,
+            app: App::clone(app),
+            access: access.clone(),
+            checked_at,
+            _turn: turn,
+        };
+        Ok((outlet, (headers, body).into_response()))
     }
 
-    /// Once there is enough. It fails if the reader has left.
+    /// Once there is enough. It fails if the reader has left, or may no longer read.
     pub async fn send(&mut self) -> Result<()> {
         if self.chunk.len() < CHUNK_BYTES && !self.reader.is_closed() {
             Ok(())
@@ -73,6 +88,11 @@ impl Outlet {
     }
 
     async fn flush(&mut self) -> Result<()> {
+        if self.checked_at.elapsed() > RECHECK_AFTER {
+            let store = &self.app.store;
+            within(PATIENCE, self.access.recheck(&store.pool, store.clock.now())).await?;
+            self.checked_at = Instant::now();
+        }
         self.patience += Duration::from_secs_f64(self.chunk.len() as f64 / SLOWEST_BYTES_A_SECOND);
         let started = Instant::now();
         let sent =
