@@ -11,6 +11,7 @@ use super::outlet::{Outlet, ask_patiently};
 use super::parquet::ParquetFile;
 use crate::accounts::{Access, Audience};
 use crate::app::App;
+use crate::aside;
 use crate::clock::rfc3339;
 use crate::error::{Error, Result};
 use crate::fleet::records::{BYTE_ORDER_MARK, Record, csv_number};
@@ -64,7 +65,7 @@ pub async fn download(
             )
             .await;
     };
-    tokio::spawn(work.in_current_span());
+    tokio::spawn(aside::run(work).in_current_span());
     Ok(response)
 }
 

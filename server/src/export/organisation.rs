@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::outlet::{Outlet, ask_patiently};
 use crate::accounts::{Access, OrganisationId, organisations};
 use crate::app::App;
+use crate::aside;
 use crate::clock::rfc3339;
 use crate::database::tables;
 use crate::error::{Error, Result};
@@ -36,7 +37,7 @@ pub async fn download(app: App, access: &Access, samples: Window) -> Result<Resp
         let outcome = write(&app.store, organisation, samples, &mut lines).await;
         lines.0.close(outcome).await;
     };
-    tokio::spawn(work.in_current_span());
+    tokio::spawn(aside::run(work).in_current_span());
     Ok(response)
 }
 

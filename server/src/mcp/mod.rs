@@ -30,7 +30,7 @@ use crate::accounts::tokens::Bearer;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::parameters::storable;
-use crate::{gate, json};
+use crate::{aside, gate, json};
 
 const INSTRUCTIONS: &str = "\
 gpuherd measures a GPU fleet, prices it and schedules it. GPU time is active, idle (held and unused), unknown or \
@@ -89,9 +89,12 @@ const fn entry<T: Ask>() -> Entry {
                     json::parse::<T>(json!(arguments).to_string().as_bytes())?,
                     &caller.bearer.home,
                 );
-                let _turn =
-                    if T::IS_QUERY { Some(home.limits.await_turn(home.id).await?) } else { None };
-                ask.answer(caller).await
+                if !T::IS_QUERY {
+                    return ask.answer(caller).await;
+                }
+                let _turn = home.limits.await_turn(home.id).await?;
+                let caller = Caller::clone(caller);
+                aside::run(async move { ask.answer(&caller).await }).await
             }
             .boxed()
         },
