@@ -1,15 +1,14 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::CONTENT_ENCODING;
 use axum::http::{HeaderMap, StatusCode};
 use gpuherd_protocol::clusters::{JobState, Orders, Report};
-use gpuherd_protocol::limits;
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::Name;
+use super::body;
 use super::problem::Problem;
 use super::selection::{self, Asked, Paging};
 use crate::accounts::Access;
@@ -19,8 +18,6 @@ use crate::clusters::queue::{self, JobList};
 use crate::clusters::registry::{self, Cluster};
 use crate::error::Error;
 use crate::gate::{Gate, Shares};
-use crate::ingest::Encoding;
-use crate::upload::Upload;
 use crate::{clusters, json};
 
 /// Each holds a connection while the scheduler answers.
@@ -46,10 +43,7 @@ pub async fn report_cluster(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Orders>, Problem> {
-    let upload = Upload::new(body);
-    home.check_real()?;
-    let encoding = Encoding::from_header(headers.get(CONTENT_ENCODING).map(|own| own.as_bytes()))?;
-    let body = upload.receive(Some(home.id), limits::BODY_BYTES).await?;
+    let (body, encoding) = body::telemetry(&home, &headers, body).await?;
     let slot = (
         SHARES.enter(home.id.number(), 2).await.ok_or_else(|| REPORTS.busy())?,
         REPORTS.enter().await?,

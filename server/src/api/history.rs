@@ -2,20 +2,18 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_ENCODING;
+use gpuherd_protocol::Batch;
 use gpuherd_protocol::history::{Coverage, CoverageQuestion, HistoryLimits, HistoryReceipt};
-use gpuherd_protocol::{Batch, limits};
 use tokio::task::spawn_blocking;
 
-use super::body::JsonBody;
+use super::body::{self, JsonBody};
 use super::problem::Problem;
 use crate::accounts::Access;
 use crate::accounts::tokens::Bearer;
 use crate::app::App;
 use crate::error::Error;
 use crate::gate::{Gate, Shares};
-use crate::ingest::{self, Encoding, history};
-use crate::upload::Upload;
+use crate::ingest::{self, history};
 
 /// Apart from the agents' slots, so that an import never keeps them waiting.
 static BATCHES: Gate = Gate::new(2, "batches of history");
@@ -51,10 +49,7 @@ pub async fn add_history(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<HistoryReceipt>, Problem> {
-    let upload = Upload::new(body);
-    home.check_real()?;
-    let encoding = Encoding::from_header(headers.get(CONTENT_ENCODING).map(|v| v.as_bytes()))?;
-    let body = upload.receive(Some(home.id), limits::BODY_BYTES).await?;
+    let (body, encoding) = body::telemetry(&home, &headers, body).await?;
     let share = SHARES.enter(home.id.number(), 1).await.ok_or_else(|| BATCHES.busy())?;
     let slot = (share, BATCHES.enter().await?);
     // The slot goes with the work, which runs on even if its client leaves.

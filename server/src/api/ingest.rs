@@ -2,14 +2,12 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_ENCODING;
-use gpuherd_protocol::{Batch, Receipt, limits};
+use gpuherd_protocol::{Batch, Receipt};
 
+use super::body;
 use super::problem::Problem;
 use crate::accounts::tokens::Bearer;
 use crate::app::App;
-use crate::ingest::Encoding;
-use crate::upload::Upload;
 
 /// Store one host's samples.
 ///
@@ -23,10 +21,7 @@ pub async fn ingest_batch(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Receipt>, Problem> {
-    let upload = Upload::new(body);
-    home.check_real()?;
-    let encoding = Encoding::from_header(headers.get(CONTENT_ENCODING).map(|v| v.as_bytes()))?;
-    let body = upload.receive(Some(home.id), limits::BODY_BYTES).await?;
+    let (body, encoding) = body::telemetry(&home, &headers, body).await?;
     let ((batch, mut turn), store) = (app.intake.decode(&home, body, encoding).await?, &app.store);
     if let Some(host) = host {
         host.check(&store.pool, home.id, &batch, store.clock.unix(), &mut turn.slot).await?;
