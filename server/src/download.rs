@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 
+pub const CSV: &str = "text/csv; charset=utf-8";
 pub const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
 pub struct Download {
@@ -16,16 +17,19 @@ pub struct Download {
 
 impl Download {
     pub fn csv(stem: impl Into<String>, body: Vec<u8>) -> Self {
-        Self { name: stem.into() + ".csv", kind: "text/csv; charset=utf-8", body }
+        Self { name: stem.into() + ".csv", kind: CSV, body }
     }
 }
 
 impl IntoResponse for Download {
     fn into_response(self) -> Response {
-        let disposition = format!("attachment; filename=\"{}\"", self.name);
-        ([(CONTENT_TYPE, self.kind), (CONTENT_DISPOSITION, &disposition)], self.body)
-            .into_response()
+        attachment(&self.name, self.kind, self.body)
     }
+}
+
+pub fn attachment(name: &str, kind: &str, body: impl IntoResponse) -> Response {
+    let disposition = format!("attachment; filename=\"{name}\"");
+    ([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, disposition.as_str())], body).into_response()
 }
 
 /// A spreadsheet runs a field that begins with one of these signs, unless an apostrophe comes first.

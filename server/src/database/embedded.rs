@@ -85,6 +85,12 @@ pub(super) fn at_socket(dir: &Path) -> PgConnectOptions {
     options.ssl_mode(PgSslMode::Disable).username(ROLE).database("postgres")
 }
 
+/// To `dir`, for as long as its `descriptor` is open.
+pub(super) fn short_path(descriptor: &File, dir: &Path) -> PathBuf {
+    let by_descriptor = PathBuf::from(format!("{BY_DESCRIPTOR}{}", descriptor.as_raw_fd()));
+    if by_descriptor.is_dir() { by_descriptor } else { dir.to_owned() }
+}
+
 struct Cluster {
     dir: PathBuf,
     descriptor: File,
@@ -207,9 +213,7 @@ impl Cluster {
     }
 
     fn short_path(&self) -> PathBuf {
-        let by_descriptor =
-            PathBuf::from(format!("{BY_DESCRIPTOR}{}", self.descriptor.as_raw_fd()));
-        if by_descriptor.is_dir() { by_descriptor } else { self.dir.clone() }
+        short_path(&self.descriptor, &self.dir)
     }
 
     fn log_tail(&self) -> String {

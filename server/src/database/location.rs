@@ -1,14 +1,13 @@
 //! Which Postgres is meant: the operator's, or the server's own.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection};
 
-use super::embedded::{EmbeddedPostgres, at_socket};
+use super::embedded::{EmbeddedPostgres, at_socket, short_path};
 
 pub enum Location {
     Outside(Box<PgConnectOptions>),
@@ -52,8 +51,7 @@ impl Location {
             data_dir.display()
         );
         if let Ok(folder) = File::open(&dir) {
-            let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
-            let options = at_socket(if short.is_dir() { &short } else { &dir });
+            let options = at_socket(&short_path(&folder, &dir));
             if let Ok(db) = PgConnection::connect_with(&options).await {
                 db.close().await?;
                 return Ok(Reached { options, started: None, _folder: Some(folder) });

@@ -13,6 +13,7 @@ use crate::accounts::{Access, Audience};
 use crate::app::App;
 use crate::aside;
 use crate::clock::rfc3339;
+use crate::download::CSV;
 use crate::error::{Error, Result};
 use crate::fleet::records::{BYTE_ORDER_MARK, Record, csv_number};
 use crate::fleet::{Answer, Fleet, Order, Question};
@@ -51,7 +52,7 @@ pub async fn download(
         .await?;
     let file = File::new(format, question.columns())?;
     let (kind, name) = match format {
-        Format::Csv => ("text/csv; charset=utf-8", "gpuherd-hours.csv"),
+        Format::Csv => (CSV, "gpuherd-hours.csv"),
         Format::Parquet => ("application/vnd.apache.parquet", "gpuherd-hours.parquet"),
     };
     let (mut outlet, response) = Outlet::open(&app, access, kind, name).await?;

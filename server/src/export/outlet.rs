@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::stream;
 use tokio::sync::SemaphorePermit;
 use tokio::sync::mpsc::{Sender, channel};
@@ -13,6 +12,7 @@ use tracing::warn;
 use crate::accounts::{Access, Audience};
 use crate::app::App;
 use crate::database::within;
+use crate::download::attachment;
 use crate::error::{Error, Result};
 use crate::fleet::{Answer, Fleet, Question};
 use crate::gate::{Gate, Shares, Turn};
@@ -52,10 +52,6 @@ impl Outlet {
         let share =
             SHARES.enter(access.organisation.number(), 1).await.ok_or_else(|| EXPORTS.busy())?;
         let (turn, (reader, mut chunks)) = ((share, EXPORTS.enter().await?), channel(2));
-        let headers = [
-            (CONTENT_TYPE, kind),
-            (CONTENT_DISPOSITION, &format!("attachment; filename=\"{file_name}\"")),
-        ];
         let body = Body::from_stream(stream::poll_fn(move |task| chunks.poll_recv(task)));
         let outlet = Self {
             chunk: Vec::new(),
@@ -66,7 +62,7 @@ impl Outlet {
             checked_at,
             _turn: turn,
         };
-        Ok((outlet, (headers, body).into_response()))
+        Ok((outlet, attachment(file_name, kind, body)))
     }
 
     /// Once there is enough. It fails if the reader has left, or may no longer read.
