@@ -88,7 +88,6 @@ pub fn quantity(unit: &str, value: impl Borrow<f64>) -> String {
     };
     match unit {
         "%" => percent(value),
-
         "B" => scaled(1_024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
         "B/s" => scaled(1_000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]),
         "J" => scaled(1_000.0, &["J", "kJ", "MJ", "GJ", "TJ"]),

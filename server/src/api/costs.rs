@@ -1,6 +1,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -17,7 +18,6 @@ use crate::cost::calendar::Month;
 use crate::cost::settings::{self, CostSettings, CostSettingsChange, Spread};
 use crate::fleet::{Fleet, PriceGap};
 use crate::parameters::STATEMENT;
-use axum::response::{IntoResponse, Response};
 
 /// Who spent what in a month, by any tag.
 ///

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use gpuherd_client::ConnectionFlags;
 
 use super::prometheus;
 use super::table::{plain, print, print_json, table};
 use crate::imports::{FileOf, Preview};
-use gpuherd_client::ConnectionFlags;
 
 #[derive(Subcommand)]
 pub enum Source {

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use gpuherd_client::ConnectionFlags;
 use gpuherd_protocol::scheduling::{Allocation, AllocationList, State, TeamUse};
 use gpuherd_scheduler::words::duration;
 
 use super::table::{print, print_json, say, table};
-use gpuherd_client::ConnectionFlags;
 
 #[derive(Args)]
 pub struct QueueFlags {

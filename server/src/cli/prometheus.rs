@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, NaiveDate, NaiveTime};
 use clap::Args;
-use gpuherd_client::{Trust, checked_token, is_loopback, read_text};
+use gpuherd_client::{ConnectionFlags, Trust, checked_token, is_loopback, read_text};
 use gpuherd_protocol::history::HistoryLimits;
 use reqwest::Url;
 
@@ -14,7 +14,6 @@ use crate::clock::{from_unix, rfc3339};
 use crate::error::check_tags;
 use crate::prometheus::{Credentials, Import, Naming, STEP_SECONDS, Source, Summary, gpu_hours};
 use crate::telemetry::{DAY, Window};
-use gpuherd_client::ConnectionFlags;
 
 const HELP: &str = "\
 It needs an admin's token. It leaves out what is already known, so it can be stopped and repeated.

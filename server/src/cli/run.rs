@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, TimeDelta, Utc};
 use clap::Args;
-use gpuherd_client::{Client, Error};
+use gpuherd_client::{Client, ConnectionFlags, Error};
 use gpuherd_protocol::scheduling::{Allocation, Class, Request, Share, State};
 use gpuherd_scheduler::words::duration;
 use nix::sys::signal::Signal;
@@ -19,7 +19,6 @@ use tokio::time::{sleep, timeout};
 
 use super::group::Group;
 use super::table::say;
-use gpuherd_client::ConnectionFlags;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A wait's reason can change without the allocation changing, so it is asked again this often.

@@ -126,7 +126,7 @@ const GAUGES: [Gauge; 4] = [
     },
 ];
 
-fn by_state(amounts: [Option<f64>; 4]) -> Vec<(&'static str, Option<f64>)> {
+fn by_state(amounts: [Option<f64>; 4]) -> Vec<Amount> {
     ["active", "idle", "unknown", "unallocated"].into_iter().zip(amounts).collect()
 }
 
