@@ -25,7 +25,7 @@ const MOST_LISTED: usize = 256;
 
 pub struct Describer<'a> {
     pub roster: &'a Roster,
-    /// By number, with the team rules applied to their tags.
+    /// By number.
     workloads: &'a HashMap<i64, WorkloadEntry>,
     held_gpus: HashMap<i64, usize>,
 }
@@ -63,7 +63,8 @@ impl<'a> Describer<'a> {
         let controller = self.workloads.get(&workload).and_then(controller);
         match (grouping, controller) {
             (Grouping::Pool, _) => {
-                json!(["cluster", "model", TEAM].map(|key| own.tag(key))).to_string()
+                let team = self.roster.host_of(gpu).team.as_deref().unwrap_or_default();
+                json!([own.tag("cluster"), own.tag("model"), team]).to_string()
             }
             _ if workload == 0 => format!("host {}", self.roster.host_of(gpu).number),
             (_, Some(names)) => json!([own.tag("cluster"), names]).to_string(),
@@ -89,7 +90,7 @@ impl<'a> Describer<'a> {
         let gpu = &self.roster.gpus[first.gpu];
         match self.workloads.get(&first.workload) {
             _ if grouping == Grouping::Pool => {
-                Subject::of_pool(&gpu.pool(), gpu.tags.get(TEAM).map(String::as_str))
+                Subject::of_pool(&gpu.pool(), self.roster.host_of(first.gpu).team.as_deref())
             }
             None => Subject::new("host", &self.roster.host_of(first.gpu).said.name),
             Some(entry) => match controller(entry).filter(|_| count > 1) {
@@ -147,10 +148,17 @@ impl<'a> Describer<'a> {
     /// As the fleet's pages see that part, and with its workload's name.
     fn tags(&self, member: &Member) -> Tags {
         let mut tags = Tags::clone(&self.roster.gpus[member.gpu].tags);
-        if let Some(entry) = self.workloads.get(&member.workload) {
+        let entry = self.workloads.get(&member.workload);
+        if let Some(entry) = entry {
             let own = entry.tags.iter().filter(|(key, _)| holder_can_set(key) && *key != "host");
             tags.extend(own.map(|(key, value)| (key.clone(), value.clone())));
             tags.entry("workload".into()).or_insert_with(|| entry.name.clone());
+        }
+        // A tag on either side beats every rule, and a rule about the holder beats one about the host.
+        if !tags.contains_key(TEAM) {
+            let of_holder = entry.and_then(|own| self.roster.team_of(&own.tags));
+            let team = of_holder.or_else(|| self.roster.team_of(&tags));
+            tags.extend(team.map(|team| (TEAM.to_owned(), team)));
         }
         tags
     }
@@ -191,5 +199,48 @@ impl Unclaimed {
         record.monthly_saving = saving.map(|amount: f64| (amount * 100.0).round() / 100.0);
         record.description.saving_estimated = estimated;
         record.description.saving_partial = partial && saving.is_some();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::rules::testing;
+    use super::*;
+    use crate::clock::from_unix;
+    use crate::ownership::{NewRule, RuleBook, RuleKey};
+
+    /// Under a rule that gives each user the team `ruled`.
+    fn team(of_host: (&str, &str), of_holder: (&str, &str)) -> Option<String> {
+        let tags = |(key, value): (&str, &str)| Tags::from([(key.to_owned(), value.to_owned())]);
+        let rule =
+            NewRule { key: RuleKey::User, value: "*".into(), team: "ruled".into(), from: None };
+        let mut roster = testing::roster("graphics=0", i64::MAX);
+        roster.team_rules = RuleBook::default().with(rule);
+        roster.gpus[0].tags = Arc::new(tags(of_host));
+        let entry = WorkloadEntry {
+            number: 1,
+            id: "1".into(),
+            cluster: None,
+            kind: None,
+            name: "job".into(),
+            tags: tags(of_holder),
+            started_at: from_unix(0),
+            ended_at: None,
+            blocks: Vec::new(),
+        };
+        let workloads = HashMap::from_iter([(1, entry)]);
+        let describer =
+            Describer { roster: &roster, workloads: &workloads, held_gpus: HashMap::default() };
+        describer.tags(&Member { workload: 1, ..Member::default() }).remove(TEAM)
+    }
+
+    #[test]
+    fn a_team_tag_beats_the_rules_which_reach_hosts_and_holders() {
+        let (user, other) = (("user", "ada"), ("env", "test"));
+        assert_eq!(team((TEAM, "infra"), user).as_deref(), Some("infra"));
+        assert_eq!(team((TEAM, "infra"), (TEAM, "vision")).as_deref(), Some("vision"));
+        assert_eq!(team(other, user).as_deref(), Some("ruled"));
+        assert_eq!(team(user, other).as_deref(), Some("ruled"));
+        assert_eq!(team(other, other), None);
     }
 }

@@ -14,7 +14,6 @@ use super::{list, record};
 use crate::accounts::OrganisationId;
 use crate::allocations::Pressure;
 use crate::error::Result;
-use crate::ownership;
 use crate::telemetry::Store;
 use crate::telemetry::workloads::{self, WorkloadEntry};
 
@@ -66,7 +65,7 @@ pub async fn judge(
     Ok(outcome)
 }
 
-/// With the team rules applied.
+/// By number.
 pub(super) async fn entries(
     store: &Store,
     organisation: OrganisationId,
@@ -76,12 +75,8 @@ pub(super) async fn entries(
     if numbers.is_empty() {
         return Ok(HashMap::default());
     }
-    let (book, now) = (ownership::book(&store.pool, organisation).await?, store.clock.unix());
     let entries = workloads::entries(store, organisation, &Vec::from_iter(numbers)).await?;
-    let mapped = |entry: WorkloadEntry| {
-        (entry.number, WorkloadEntry { tags: book.apply(&entry.tags, now).into_owned(), ..entry })
-    };
-    Ok(entries.into_iter().map(mapped).collect())
+    Ok(entries.into_iter().map(|entry| (entry.number, entry)).collect())
 }
 
 /// Brings the next pass forward, for a batch with word of a hardware fault.

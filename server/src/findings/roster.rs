@@ -13,6 +13,7 @@ use crate::cost::budgets::{self, Budget};
 use crate::cost::{PriceBook, Rate};
 use crate::error::Result;
 use crate::models::{self, Model};
+use crate::ownership::{self, RuleBook, TEAM};
 use crate::sharing::proposals::{self, Proposal};
 use crate::telemetry::Store;
 use crate::telemetry::hosts::{self, HostStatus, Life, Presence, Trace, Which};
@@ -30,7 +31,7 @@ const HIDES_HOLDERS: [Cause; 5] = [
     Cause::AttributionOff,
 ];
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Roster {
     pub hosts: Vec<Host>,
     /// Each host's are together.
@@ -38,6 +39,8 @@ pub struct Roster {
     pub budgets: Vec<Budget>,
     /// Those whose workloads are all still where they were.
     pub proposals: Vec<Proposal>,
+    pub(super) team_rules: RuleBook,
+    loaded_at: i64,
     places: HashMap<Arc<str>, usize>,
 }
 
@@ -46,6 +49,8 @@ pub struct Host {
     pub number: i64,
     pub said: gpuherd_protocol::Host,
     pub life: Life,
+    /// By its tag, or else by the team rules.
+    pub team: Option<String>,
     /// Its newest sample had GPUs, and so says who holds them.
     pub shows_holders: bool,
     pub hides_holders: bool,
@@ -128,7 +133,10 @@ impl Roster {
     ) -> Result<Self> {
         let prices = PriceBook::load(&store.pool, organisation.admins()).await?;
         let budgets = budgets::list(&store.pool, organisation).await?;
-        let (mut roster, mut after) = (Self { budgets, ..Self::default() }, 0);
+        let (team_rules, now) =
+            (ownership::book(&store.pool, organisation).await?, store.clock.unix());
+        let (mut roster, mut after) =
+            (Self { budgets, team_rules, loaded_at: now, ..Self::default() }, 0);
         while roster.hosts.len() < MOST_HOSTS {
             let page = hosts::list(store, organisation, Which::All, after, HOSTS_READ_TOGETHER);
             let mut page = page.await?;
@@ -138,7 +146,7 @@ impl Roster {
             let ids = Vec::from_iter(page.iter().flat_map(|own| &own.trace.device_ids).copied());
             let entries = store.dictionary.devices(organisation, &ids).await?;
             let memory = entries.iter().map(|(_, own)| (&*own.uuid, own.memory_total_bytes));
-            let (memory, now) = (HashMap::from_iter(memory), store.clock.unix());
+            let memory = HashMap::from_iter(memory);
             for host in page {
                 let first = roster.gpus.len();
                 roster.add(host, |tags| prices.worth(tags, now));
@@ -220,7 +228,9 @@ impl Roster {
         }
 
         let hides = |code: &str| HIDES_HOLDERS.iter().any(|cause| cause.code() == code);
+        let team = self.team_of(&said.tags);
         self.hosts.push(Host {
+            team,
             shows_holders: trace.last_reading == Some(status.last_sample_at.timestamp()),
             is_connected: false,
             hides_holders: said.advice.iter().any(|problem| hides(&problem.code)),
@@ -230,6 +240,11 @@ impl Roster {
             life,
             trace,
         });
+    }
+
+    /// The `team` among them, or else the one that a team rule gives them.
+    pub fn team_of(&self, tags: &Tags) -> Option<String> {
+        self.team_rules.apply(tags, self.loaded_at).get(TEAM).cloned()
     }
 
     pub fn find(&self, uuid: &str) -> Option<usize> {
