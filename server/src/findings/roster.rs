@@ -143,18 +143,7 @@ impl Roster {
             let Some(last) = page.last() else { break };
             after = last.number;
             page.retain(|host| host.presence != Presence::Gone);
-            let ids = Vec::from_iter(page.iter().flat_map(|own| &own.trace.device_ids).copied());
-            let entries = store.dictionary.devices(organisation, &ids).await?;
-            let memory = entries.iter().map(|(_, own)| (&*own.uuid, own.memory_total_bytes));
-            let memory = HashMap::from_iter(memory);
-            for host in page {
-                let first = roster.gpus.len();
-                roster.add(host, |tags| prices.worth(tags, now));
-                for gpu in &mut roster.gpus[first..] {
-                    let bytes = memory.get(&*gpu.uuid).copied().flatten();
-                    gpu.memory_bytes = bytes.filter(|&bytes| bytes > 0).map(|bytes| bytes as f32);
-                }
-            }
+            page.into_iter().for_each(|host| roster.add(host, |tags| prices.worth(tags, now)));
         }
         let connected = nodes::connected_hosts(&store.pool, organisation).await?;
         roster
@@ -215,7 +204,7 @@ impl Roster {
                 host: self.hosts.len(),
                 uuid: device.uuid,
                 index: device.index,
-                memory_bytes: None,
+                memory_bytes: device.memory_bytes.map(|bytes| bytes as f32),
                 max_lanes: device.wiring.pcie_max_lanes,
                 condition: device.condition,
                 recovery_action: device.recovery_action,
