@@ -246,7 +246,8 @@ pub async fn page(
 ) -> Result<FindingList> {
     const TOTALS: &str = "count(*), count(*) FILTER (WHERE gravity = 2) AS critical_count,
         round(sum(monthly_saving::numeric) FILTER (WHERE resolved_at IS NULL), 2)::float8 AS monthly_saving,
-        coalesce(bool_or(description @> '{\"saving_estimated\": true}'), false) AS saving_estimated";
+        coalesce(bool_or(description @> '{\"saving_estimated\": true}')
+            FILTER (WHERE resolved_at IS NULL), false) AS saving_estimated";
     let now = store.clock.now();
     let mut rows = query.select(ROW, organisation, now);
     let by_saving = if sees_costs { "monthly_saving DESC NULLS LAST," } else { "" };
