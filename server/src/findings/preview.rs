@@ -126,9 +126,8 @@ async fn replay(
             for (key, members) in describer.group(history.subject, firing) {
                 if describer.words(history, &members).is_some() {
                     let mut episode = Episode::of(key.clone(), members);
-                    episode.seen = before
-                        .remove(&key)
-                        .map_or(episode.seen, |own| span(own.seen, episode.seen));
+                    episode.seen =
+                        before.remove(&key).map_or(episode.seen, |own| own.seen.hull(episode.seen));
                     open.insert(key, episode);
                 }
             }
@@ -164,7 +163,7 @@ fn named(mut episodes: Vec<Episode>, describer: &Describer, grouping: Grouping) 
     episodes.dedup_by(|later, first| {
         let overlaps = later.key == first.key && later.seen.from < first.seen.to;
         if overlaps {
-            first.seen = span(first.seen, later.seen);
+            first.seen = first.seen.hull(later.seen);
             first.members.append(&mut later.members);
         }
         overlaps
@@ -179,13 +178,9 @@ fn named(mut episodes: Vec<Episode>, describer: &Describer, grouping: Grouping) 
 impl Episode {
     fn of(key: String, members: Vec<Member>) -> Self {
         let seen = members.iter().map(|own| Window { from: own.since, to: own.last });
-        let seen = seen.fold(Window { from: i64::MAX, to: 0 }, span);
+        let seen = seen.fold(Window { from: i64::MAX, to: 0 }, Window::hull);
         Self { key, subject: Subject::default(), gpu_count: members.len(), members, seen }
     }
-}
-
-fn span(a: Window, b: Window) -> Window {
-    Window { from: a.from.min(b.from), to: a.to.max(b.to) }
 }
 
 fn silent(roster: &Roster, silences: &[hosts::Silence], tuned: &Tuned) -> Vec<Episode> {
@@ -207,7 +202,7 @@ fn silent(roster: &Roster, silences: &[hosts::Silence], tuned: &Tuned) -> Vec<Ep
             members: Vec::new(),
         });
         episode.gpu_count += host.gpus.len();
-        episode.seen = span(episode.seen, seen);
+        episode.seen = episode.seen.hull(seen);
     }
     episodes.into_values().collect()
 }

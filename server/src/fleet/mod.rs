@@ -43,7 +43,6 @@ pub use self::query::{Grouping, Order, Page, Question, window};
 pub use self::scan::Fleet;
 pub use self::series::{Graph, Line, Series};
 pub use self::tenures::Tenures;
-pub use self::unreported::Beside;
-pub use self::unreported::DevicesOfHosts;
+pub use self::unreported::{Beside, DevicesOfHosts};
 pub use self::usage::{Breakdown, Place, Usage, Use};
 pub use self::workloads::{WorkloadOrder, WorkloadQuery, WorkloadRow, WorkloadTable};

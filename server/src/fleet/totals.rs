@@ -286,7 +286,7 @@ impl Totals {
     }
 
     pub fn hours(&self) -> f64 {
-        self.weight() as f64 / GPU_HOUR
+        gpu_hours(self.weight())
     }
 
     /// The GPUs that it had at an average moment. A window's edges cut some samples and lag behind

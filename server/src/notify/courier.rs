@@ -127,9 +127,9 @@ impl Courier {
         let _slot = TESTS.enter().await?;
         let parcel =
             outbox::claim_test(&store.pool, organisation, destination, store.clock.now()).await?;
-        let after = Some(parcel.id + 1);
+        let before = Some(parcel.id + 1);
         self.deliver(store, parcel).await?;
-        let mut log = outbox::log(&store.pool, organisation, Some(destination), after, 1).await?;
+        let mut log = outbox::log(&store.pool, organisation, Some(destination), before, 1).await?;
         log.messages
             .pop()
             .ok_or_else(|| Error::NotFound("id: the destination was deleted meanwhile".into()))

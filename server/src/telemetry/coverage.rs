@@ -20,10 +20,7 @@ impl Times {
     pub fn add(&mut self, Window { from, to }: Window) {
         let first = self.0.partition_point(|own| own.to < from);
         let end = self.0.partition_point(|own| own.from <= to).max(first);
-        let joined = self.0[first..end].iter().fold(Window { from, to }, |all, own| Window {
-            from: all.from.min(own.from),
-            to: all.to.max(own.to),
-        });
+        let joined = self.0[first..end].iter().copied().fold(Window { from, to }, Window::hull);
         self.0.splice(first..end, [joined]);
     }
 
