@@ -77,7 +77,6 @@ pub struct Trace {
     pub received_at: i64,
     /// Of its newest sample that had GPUs.
     pub last_reading: Option<i64>,
-    pub device_ids: Vec<i64>,
     /// In its newest sample.
     pub workload_ids: Vec<i64>,
 }
@@ -143,7 +142,7 @@ pub async fn list(
                 cardinality(device_ids) AS device_count,
                 coalesce(inventory -> 'gpus', '[]') AS devices,
                 block, interval_seconds, received_at, upper(reported) - $3 AS last_reading,
-                device_ids, workload_ids
+                workload_ids
          FROM hosts,
               coalesce(hosts.life, CASE WHEN description ? 'ephemeral' THEN 'ephemeral'
                                         ELSE 'permanent' END) AS kind (life),
