@@ -38,6 +38,8 @@ pub struct Host {
     pub pool: PoolIndex,
     pub tags: Arc<Tags>,
     pub installed: u32,
+    /// Of those, the ones that are cut into MIG slices. Their CPUs and memory are in the slices' pools.
+    pub sliced: u32,
     /// New work may start on these.
     pub usable: GpuSet,
     /// Work on these must move.
@@ -105,15 +107,16 @@ impl Host {
             && self.memory_bytes.is_none_or(|own| resources.memory_bytes <= own)
     }
 
-    /// How many GPUs' worth of the host this work takes, since each GPU comes with an equal share
-    /// of the CPUs and the memory.
+    /// How many GPUs' worth of the host this work takes, since each whole GPU comes with an equal
+    /// share of the CPUs and the memory.
     pub(crate) fn footprint(&self, gpus: u32, resources: Resources) -> u32 {
         if resources.is_nothing() {
             return gpus;
         }
+        let whole = self.installed.saturating_sub(self.sliced);
         let in_gpus = |used: u64, own: Option<u64>| {
             let share = own.map_or(0, |own| {
-                (u128::from(used) * u128::from(self.installed)).div_ceil(own.max(1).into())
+                (u128::from(used) * u128::from(whole)).div_ceil(own.max(1).into())
             });
             share.min(GpuSet::CAPACITY as u128 + 1) as u32
         };

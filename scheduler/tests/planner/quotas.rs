@@ -80,6 +80,19 @@ fn cpus_come_with_a_quota_in_proportion_and_are_reclaimed_too() {
 }
 
 #[test]
+fn a_whole_gpu_keeps_its_share_of_the_cpus_beside_sliced_ones() {
+    let mut lab = Lab::new(1, &[2]).with(|site| {
+        let host = &mut site.hosts[0];
+        (host.sliced, host.usable, host.milli_cpus) = (4, GpuSet::first(4), Some(32_000));
+    });
+    let [greedy, fair] = [17_000, 16_000].map(|milli_cpus| {
+        let resources = Resources { milli_cpus, memory_bytes: 0 };
+        lab.ask(A, Shape { resources, ..reserved(1, 2) })
+    });
+    assert!(lab.runs(fair) && !lab.runs(greedy));
+}
+
+#[test]
 fn an_auto_job_is_promoted_only_where_a_cell_can_cover_it() {
     let mut lab = Lab::new(3, &[8, 0]);
     let (first, second) = (lab.ask(A, auto(1, 4)), lab.ask(A, auto(1, 4)));

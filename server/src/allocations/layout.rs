@@ -47,6 +47,7 @@ struct Unit<'a> {
     gpu: &'a Gpu,
     uuid: &'a Arc<str>,
     profile: Option<&'a str>,
+    /// Of one GPU's share of the CPUs and the memory. A GPU that has slices leaves its share to them.
     thousandths: u32,
     condition: Condition,
 }
@@ -150,7 +151,7 @@ impl<'a> Unit<'a> {
             gpu,
             uuid: &gpu.uuid,
             profile: None,
-            thousandths: WHOLE,
+            thousandths: if gpu.slices.is_empty() { WHOLE } else { 0 },
             condition: gpu.condition,
         }])
     }
@@ -200,6 +201,7 @@ impl Builder {
                 pool: 0,
                 tags: Arc::clone(&host.tags),
                 installed: gpus.len() as u32,
+                sliced: those(&|unit| unit.profile.is_none() && !unit.gpu.slices.is_empty()).len(),
                 usable: those(&is_ready) - those(&|gpu| drains(gpu).is_some()),
                 draining: those(&|gpu| drains(gpu) == Some(true)),
                 lost: those(&|gpu| {
@@ -316,5 +318,46 @@ impl Builder {
             (self.pools.into_keys().collect(), terms.teams.values().cloned().collect());
         let site = Arc::new(Site::new(terms.settings, pools, self.hosts, teams));
         Layout { site, uuids: self.uuids, has_strays: self.has_strays }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::inventory::Inventory;
+
+    fn gpu(index: u16, slices: u32) -> Gpu {
+        let slice = |at: u32| Slice {
+            uuid: format!("MIG-{index}-{at}").into(),
+            profile: "2g.12gb".into(),
+            thousandths: WHOLE / slices,
+            condition: Condition::Ready,
+        };
+        Gpu {
+            uuid: format!("GPU-{index}").into(),
+            index,
+            model: "A30".into(),
+            nvlink_group: None,
+            wiring: Default::default(),
+            recovery_action: None,
+            condition: if slices == 0 { Condition::Ready } else { Condition::Taken },
+            memory_bytes: None,
+            slices: (0..slices).map(slice).collect(),
+        }
+    }
+
+    #[test]
+    fn a_partly_sliced_host_offers_its_cpus_and_memory_once() {
+        let gpus = vec![gpu(0, 2), gpu(1, 0), gpu(2, 0), gpu(3, 0)];
+        let inventory = Inventory { gpus, cpu_count: Some(64), memory_bytes: Some(400) };
+        let host =
+            InventoriedHost { id: "a".into(), name: "a".into(), tags: Arc::default(), inventory };
+        let mut builder = Builder::default();
+        builder.add_host(&host, Standing::Present, &Cordons::default());
+        let offer = |own: &Host| (own.installed, own.sliced, own.milli_cpus, own.memory_bytes);
+        assert_eq!(
+            Vec::from_iter(builder.hosts.iter().map(offer)),
+            [(4, 1, Some(48_000), Some(300)), (2, 0, Some(16_000), Some(100))]
+        );
     }
 }
