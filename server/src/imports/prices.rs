@@ -34,6 +34,12 @@ pub async fn load(
             let model = model
                 .map(|name| models::resolve(name, &context.models, &mut preview))
                 .transpose()?;
+            // Two spellings of one model get past the reader's own check.
+            let selector = Selector::checked(model.clone(), tags.clone())?;
+            let key = (selector, from, to, matches!(rate, Rate::Commitment { .. }));
+            let twin = seen.iter().find(|(_, own)| *own == key).map_or(0, |own| own.0);
+            require!(twin == 0, "model: means the same GPUs and dates as row {twin}; delete one");
+            seen.push((number, key));
             let price = NewPrice {
                 model: model.clone(),
                 tags: tags.clone(),
@@ -67,11 +73,6 @@ pub async fn load(
                     context.set_commitment(db, &committed, new.checked()?).await?
                 }
             };
-            // Two spellings of one model get past the reader's own check.
-            let twin =
-                seen.iter().find(|(_, subject)| *subject == change.subject).map_or(0, |own| own.0);
-            require!(twin == 0, "model: means the same GPUs and dates as row {twin}; delete one");
-            seen.push((number, change.subject.clone()));
             Ok(preview.compare(Change { row: Some(number), ..change }))
         };
         load.await.map_err(in_row(number))?;
