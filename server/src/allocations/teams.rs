@@ -43,13 +43,19 @@ impl State {
         self.team(&name)
     }
 
-    /// All at once, so that quota can move from one to another.
-    pub fn put_teams(&mut self, teams: Vec<Team>) -> Result<()> {
+    /// Whether those of these teams that are new could be added.
+    pub fn check_room(&self, teams: &[Team]) -> Result<()> {
         let new = teams.iter().filter(|team| !self.terms.teams.contains_key(&team.name)).count();
         require!(
             self.terms.teams.len() + new <= MOST_TEAMS,
             "there would be over {MOST_TEAMS} teams; delete some"
         );
+        Ok(())
+    }
+
+    /// All at once, so that quota can move from one to another.
+    pub fn put_teams(&mut self, teams: Vec<Team>) -> Result<()> {
+        self.check_room(&teams)?;
         self.check_fit(&teams)?;
         for mut team in teams {
             let before = self.terms.teams.get(&team.name);

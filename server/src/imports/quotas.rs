@@ -118,6 +118,7 @@ fn set(
         teams.insert(row.team, team);
     }
     let teams = Vec::from_iter(teams.into_values());
+    state.check_room(&teams)?;
     state.check_fit(&teams).map_err(|Misfit { team, at, why, .. }| {
         placed(origins.get(&(team, at)).copied().flatten(), Error::Invalid(format!("gpus: {why}")))
     })?;
@@ -142,7 +143,7 @@ fn find_pool<'a>(pools: &'a [PoolName], row: &Row, preview: &mut Preview) -> Res
     let names = Vec::from_iter(pools.iter().take(10).map(PoolName::to_string)).join(", ");
     require!(
         !pools.is_empty(),
-        "model: gpuherd schedules no GPUs yet; hosts that Kubernetes or Slurm manages join no pool"
+        "model: gpuherd schedules no GPUs yet; hosts that Kubernetes or Slurm manages join a pool only through a connector"
     );
     require!(
         !fitting.is_empty(),
