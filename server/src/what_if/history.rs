@@ -23,6 +23,8 @@ use crate::{clusters, format};
 
 /// Stands for work that has none.
 pub const NO_TEAM: &str = "(no team)";
+/// In a job or a fleet. A replay has every host in memory, and a connector can report billions of GPUs.
+const MOST_REPLAYED_GPUS: u32 = 1 << 20;
 
 /// The study, and an outcome that has all but the results.
 pub async fn gather(
@@ -90,7 +92,12 @@ pub async fn gather(
 
     let per_host =
         question.gpus_per_host.or(pool.as_ref().map(|own| own.gpus_per_host.min(64))).unwrap_or(8);
-    let hardware = Hardware::of(gpus.unwrap_or(per_host), per_host);
+    let gpus = gpus.unwrap_or(per_host);
+    require!(
+        gpus <= MOST_REPLAYED_GPUS,
+        "gpus: the pool has {gpus}, which is too many to replay; give fewer"
+    );
+    let hardware = Hardware::of(gpus, per_host);
     let terms = Terms::load(&mut *store.pool.acquire().await?, organisation).await?;
     let (owned, how) = ownership(pool.as_ref(), &terms);
     owned.keys().try_for_each(|team| jobs.team(team).map(drop))?;
@@ -162,7 +169,7 @@ async fn own_jobs(
         outcome.jobs_with_queue_times += usize::from(asked.is_some());
         let (team, gpus) = (
             jobs.team(tenures.teams[team].as_deref().unwrap_or(NO_TEAM))?,
-            gpus.clamp(1, 1 << 20) as u32,
+            gpus.clamp(1, MOST_REPLAYED_GPUS.into()) as u32,
         );
         let duration = (gpu_seconds * 1e3 / f64::from(gpus)).ceil() as i64;
         jobs.jobs.push(TraceJob {
@@ -225,7 +232,7 @@ async fn add_reported_jobs(
             team,
             submitted: queued_at.max(window.from) * 1_000,
             duration: (until - started_at.max(window.from)).max(1) * 1_000,
-            gpus: gpus.clamp(1, 1 << 20) as u32,
+            gpus: gpus.clamp(1, MOST_REPLAYED_GPUS.into()) as u32,
         });
     }
     outcome.assumptions.push(format!(
