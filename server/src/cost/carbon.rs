@@ -109,7 +109,8 @@ pub async fn set(pool: &PgPool, organisation: OrganisationId, factor: Factor) ->
     let query = sqlx::query_as(
         "INSERT INTO carbon_factors (organisation_id, provider, region, pue, grams_per_kwh)
          SELECT $1, $2, $3, $4, $5
-         WHERE (SELECT count(*) FROM carbon_factors WHERE organisation_id = $1) < $6
+         WHERE (SELECT count(*) FROM carbon_factors
+                WHERE organisation_id = $1 AND (provider, region) IS DISTINCT FROM ($2, $3)) < $6
          ON CONFLICT (organisation_id, provider, region) DO UPDATE SET pue = $4, grams_per_kwh = $5
          RETURNING *",
     );
