@@ -28,8 +28,8 @@ impl Planner {
     pub(super) fn bindings(&self, pool: PoolIndex, team: TeamIndex, gpus: u32) -> Vec<Binding> {
         let pool = &self.ledger.pools[pool];
         let (mut bindings, mut is_whole) = (Vec::new(), None);
-        for cell in pool.accounts[team].unbound.from(gpus) {
-            for room in pool.rooms.from(gpus) {
+        for cell in pool.accounts[team].unbound.at_least(gpus) {
+            for room in pool.rooms.at_least(gpus) {
                 let keeps_whole = || {
                     let (mut cells, mut rooms) = (pool.unbound.clone(), pool.rooms.clone());
                     cells.take(cell, 1);
@@ -86,10 +86,10 @@ impl Planner {
             open.retain(|&(is_alone, Reverse(used), index, team)| {
                 let cells = &self.ledger.account(index, team).unbound;
                 let room = used + self.ledger.nodes[index].room;
-                let fitting = || cells.from(used).filter(|&cell| cell <= room);
+                let fitting = || cells.at_least(used).filter(|&cell| cell <= room);
                 // On a host of its own, the largest cell leaves the easiest ones still to pack.
                 let cell = if is_alone { fitting().next_back() } else { fitting().next() };
-                let nearest = || cells.from(used).next().or(cells.from(0).next_back());
+                let nearest = || cells.at_least(used).next().or(cells.at_least(0).next_back());
                 let cell = if must_fit { cell } else { cell.or_else(nearest) };
                 cell.map(|cell| self.ledger.edit(index, |node| node.cells.push((team, cell))))
                     .is_none()
@@ -105,7 +105,7 @@ impl Planner {
         let mut tried = BTreeSet::new();
         for (index, team, used) in covered {
             let (pool, own) = (self.site().hosts[index].pool, self.ledger.nodes[index].cell(team));
-            let smallest = self.ledger.account(index, team).unbound.from(used).next();
+            let smallest = self.ledger.account(index, team).unbound.at_least(used).next();
             if let Some(cell) = smallest.filter(|&cell| Some(cell) < own)
                 && tried.insert((pool, team))
             {
@@ -131,7 +131,7 @@ impl Planner {
     pub(super) fn find_after_trade(&mut self, want: &Want) -> Option<Found> {
         let (team, pool) = (want.job.team, &self.ledger.pools[want.pool]);
         let account = &pool.accounts[team];
-        let trades = account.unbound.from(0).flat_map(|cell| {
+        let trades = account.unbound.at_least(0).flat_map(|cell| {
             let hosts = account.bound.iter().map(move |&(_, index)| (index, cell));
             hosts.filter(|&(index, cell)| {
                 let node = &self.ledger.nodes[index];
@@ -172,7 +172,7 @@ impl Planner {
     fn promotion_order(&self, pool: PoolIndex, team: TeamIndex) -> Vec<JobId> {
         let account = &self.ledger.pools[pool].accounts[team];
         let open_cells = account.bound.range((1, 0)..).map(|&(_, index)| index);
-        let could_bind = account.unbound.from(0).next().into_iter().flat_map(|smallest| {
+        let could_bind = account.unbound.at_least(0).next().into_iter().flat_map(|smallest| {
             let hosts = account.promotable.iter().copied();
             hosts.filter(move |&index| self.ledger.nodes[index].room >= smallest)
         });

@@ -26,7 +26,7 @@ pub fn cut(quotas: &[u32], hosts: &Sizes) -> Vec<Sizes> {
             }
         }
     }
-    let Some(largest) = hosts.from(0).next_back() else { return cells };
+    let Some(largest) = hosts.at_least(0).next_back() else { return cells };
     for (gpus, team) in left {
         cells[team].add(largest, gpus / largest);
         cells[team].add(gpus % largest, 1);

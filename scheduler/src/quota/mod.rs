@@ -37,7 +37,7 @@ impl Sizes {
     }
 
     /// Distinct, from `least` up.
-    pub fn from(&self, least: u32) -> impl DoubleEndedIterator<Item = u32> {
+    pub fn at_least(&self, least: u32) -> impl DoubleEndedIterator<Item = u32> {
         self.0.range(least..).map(|(&size, _)| size)
     }
 
@@ -55,7 +55,8 @@ impl Sizes {
         let (mut rooms, mut unmet) = (rooms.clone(), 0);
         for (cell, count) in self.counts().rev() {
             for _ in 0..count - rooms.take(cell, count) {
-                let room = rooms.from(cell).next().or(rooms.from(0).next_back()).unwrap_or(0);
+                let room =
+                    rooms.at_least(cell).next().or(rooms.at_least(0).next_back()).unwrap_or(0);
                 rooms.fill(room, cell);
                 unmet += cell.saturating_sub(room);
             }
@@ -65,7 +66,7 @@ impl Sizes {
 
     /// Puts a cell into the smallest of these rooms that takes it.
     fn fill_best(&mut self, cell: u32) -> bool {
-        let Some(room) = self.from(cell).next() else { return false };
+        let Some(room) = self.at_least(cell).next() else { return false };
         self.fill(room, cell);
         true
     }

@@ -33,7 +33,7 @@ fn search(cells: &[u32], rooms: Sizes, tried: &mut FxHashSet<Sizes>) -> bool {
     {
         return false;
     }
-    rooms.from(cell).any(|room| {
+    rooms.at_least(cell).any(|room| {
         let mut after = rooms.clone();
         after.fill(room, cell);
         search(rest, after, tried)

@@ -120,7 +120,8 @@ impl Planner {
             + unbound.map(|(_, count)| count as usize).sum::<usize>();
         let (open, missing) = (counted(quota - used, "GPU"), self.shortfall(index));
         if roomy < shape.least_parts() {
-            let most = account.bound.last().map(|cell| cell.0).max(account.unbound.from(0).last());
+            let most =
+                account.bound.last().map(|cell| cell.0).max(account.unbound.at_least(0).last());
             let text = format!(
                 "Team {team} has {open} of quota left, but it needs {}: {roomy} of the quota's hosts \
                  have that room, and the most on one is {}.",

@@ -1,6 +1,7 @@
 //! The planner through its public interface, in one binary.
 #![expect(clippy::unwrap_used, reason = "a failed set-up should fail the test")]
 
+mod borrowing;
 mod chaos;
 mod fractions;
 mod interference;
@@ -9,5 +10,4 @@ mod peers;
 mod placement;
 mod quotas;
 mod replay;
-mod sharing;
 mod study;

@@ -295,7 +295,7 @@ impl Builder {
             };
         }
         for (host, place) in found {
-            self.hosts[host].usable = self.hosts[host].usable - GpuSet::from_iter([place]);
+            self.hosts[host].usable = self.hosts[host].usable - GpuSet::only(place);
         }
         self.has_strays = true;
         let gpus = GpuSet::first(held.devices.len() as u32);

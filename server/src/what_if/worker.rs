@@ -1,4 +1,4 @@
-//! Works on one what-if at a time, so that they never take more than one of a server's cores.
+//! Works on one what-if at a time, so that they never take more than two of a server's cores.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
