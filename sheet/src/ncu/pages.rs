@@ -2,7 +2,7 @@
 
 use super::names::{self, MODEL};
 use crate::Error;
-use crate::line::{Line, LineCell, Lines};
+use crate::line::{Line, LineCell, Lines, trimmed};
 use crate::source::Delimited;
 use crate::wording::quoted;
 
@@ -28,6 +28,8 @@ pub struct Export {
 struct Table<'a> {
     lines: Delimited<'a>,
     header: Line,
+    /// The place of the launches' ids.
+    id: Option<usize>,
 }
 
 pub fn read(text: &str, most_launches: usize) -> Result<Export, Error> {
@@ -51,26 +53,27 @@ fn cell(line: &Line, place: Option<usize>) -> &str {
     line.cells().find(|cell| Some(cell.place) == place).map_or("", |cell| cell.text)
 }
 
+/// `None` unless the line is an export's header, whose columns may be in any order.
+fn delimiter_of(line: &str) -> Option<u8> {
+    b",;\t|".iter().copied().find(|&delimiter| {
+        ["ID", "Kernel Name"].iter().all(|name| {
+            line.split(char::from(delimiter))
+                .any(|title| trimmed(title).trim_matches(['"', ' ']).eq_ignore_ascii_case(name))
+        })
+    })
+}
+
 impl<'a> Table<'a> {
     /// The program's own output comes before the header.
     fn find(text: &'a str) -> Result<Self, Error> {
         let mut rest = text;
         for (row, own) in (1..).zip(text.split_inclusive('\n')) {
-            let start = own.trim_start_matches(['\u{feff}', '"', ' ']).as_bytes();
-            let delimiter = start
-                .iter()
-                .skip(2)
-                .find(|byte| !b"\" ".contains(byte))
-                .filter(|byte| b",;\t|".contains(byte));
-            if let Some(&delimiter) = delimiter.filter(|_| start[..2].eq_ignore_ascii_case(b"ID")) {
-                let mut table =
-                    Self { lines: Delimited::new(rest, row, delimiter), header: Line::default() };
-                if table.lines.read(&mut table.header).is_err() {
-                    return Err(cut_off(row));
-                }
-                if table.column("Kernel Name").is_some() {
-                    return Ok(table);
-                }
+            if let Some(delimiter) = delimiter_of(own) {
+                let lines = Delimited::new(rest, row, delimiter);
+                let mut table = Self { lines, header: Line::default(), id: None };
+                table.lines.read(&mut table.header).map_err(|_| cut_off(row))?;
+                table.id = table.column("ID");
+                return Ok(table);
             }
             rest = &rest[own.len()..];
         }
@@ -95,17 +98,20 @@ impl<'a> Table<'a> {
 
     /// It passes over ncu's messages and side tables, and a header that comes again.
     fn next_of_a_launch(&mut self, line: &mut Line) -> Result<Option<u64>, Error> {
-        // A side table's rows can begin with a number too. They are as wide as its own header.
-        let mut side_fields = None;
+        // A side table's rows can have a number for an id too. They are as wide as its own header and,
+        // since a spreadsheet pads all rows to one width, no fuller.
+        let mut side = None::<(Option<usize>, usize)>;
         while self.lines.read(line)? {
-            match cell(line, Some(0)).parse() {
-                Ok(_) if side_fields == Some(line.fields) => continue,
-                Ok(id) => return Ok(Some(id)),
-                Err(_) => {
-                    side_fields = Some(line.fields).filter(|_| cell(line, Some(0)).ends_with(" ID"))
-                }
+            let (id, filled) = (cell(line, self.id), line.cells().count());
+            let is_aside =
+                side.is_some_and(|(fields, most)| fields == line.fields && filled <= most);
+            match id.parse::<u64>() {
+                Ok(_) if is_aside => continue,
+                Ok(number) => return Ok(Some(number)),
+                Err(_) => side = id.ends_with(" ID").then_some((line.fields, filled)),
             }
-            if cell(line, Some(0)).eq_ignore_ascii_case("ID") && !line.has_text_of(&self.header) {
+            let is_header = line.cells().any(|cell| cell.text.eq_ignore_ascii_case("ID"));
+            if is_header && !line.has_text_of(&self.header) {
                 return Err(Error::of_row(
                     line.row,
                     "begins a second export, with other columns; send one export",
@@ -121,7 +127,7 @@ impl<'a> Table<'a> {
         if !self.lines.read(&mut units)? || units.fields < self.header.fields {
             return Err(cut_off(units.row.max(self.header.row)));
         }
-        if !cell(&units, Some(0)).is_empty() {
+        if !cell(&units, self.id).is_empty() {
             return Err(Error::of_row(
                 units.row,
                 "should give the units, under the header; export it again",
@@ -152,10 +158,11 @@ impl<'a> Table<'a> {
     ) -> Result<Export, Error> {
         let (mut export, mut line, mut current) = (Export::default(), Line::default(), None);
         let [section, unit] = ["Section Name", "Metric Unit"].map(|own| self.column(own));
+        let last_place = section.max(unit).max(Some(name.max(value)));
         // Of the launch before the last, and of the last.
         let (mut metrics, mut last_row) = ([0; 2], 0);
         while let Some(id) = self.next_of_a_launch(&mut line)? {
-            if line.fields <= Some(value) {
+            if line.fields <= last_place {
                 return Err(cut_off(line.row));
             }
             if current.replace(id) != Some(id) {

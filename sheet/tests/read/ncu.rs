@@ -43,6 +43,32 @@ fn both_pages_are_weighted_by_kernel_time() {
     }
 }
 
+/// With its columns moved so many places to the left, and its rows padded as a spreadsheet does.
+fn rotated(text: &str, places: usize) -> String {
+    let rotate = |line: &str| {
+        let Some(inside) = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
+            return format!("{line}\n");
+        };
+        let mut cells = Vec::from_iter(inside.split("\",\""));
+        cells.resize(8, "");
+        cells.rotate_left(places);
+        format!("\"{}\"\n", cells.join("\",\""))
+    };
+    text.lines().map(rotate).collect()
+}
+
+#[test]
+fn columns_may_come_in_any_order() {
+    for text in [RAW, DETAILS] {
+        for places in 0..8 {
+            let moved = rotated(text, places);
+            assert_eq!(percents(&moved), percents(text), "{moved}");
+        }
+    }
+    let two_orders = rotated(DETAILS, 1) + &rotated(DETAILS, 2);
+    assert!(refusal(&two_orders).contains("begins a second export"));
+}
+
 #[test]
 fn what_is_missing_is_named_and_is_not_zero() {
     let loads = ncu(RAW.as_bytes(), LIMITS).unwrap();
