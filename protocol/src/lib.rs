@@ -14,6 +14,7 @@ pub mod limits;
 mod readings;
 pub mod scheduling;
 pub mod sharing;
+pub mod slurm;
 
 pub use batch::{
     Batch, Device, DeviceSample, Holder, Host, Receipt, Sample, Slice, Tags, Unread, Wiring,

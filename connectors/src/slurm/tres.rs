@@ -1,6 +1,6 @@
 //! Lists of resources. Their spelling has changed from release to release.
 
-use super::hostlist;
+use gpuherd_protocol::slurm::items;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpus {
@@ -22,7 +22,7 @@ pub fn gpus(list: &str) -> Vec<Gpus> {
             kind: rest.first().map(|&kind| kind.to_owned()),
         })
     };
-    hostlist::items(list).filter_map(read).filter(|own| own.count > 0).collect()
+    items(list).filter_map(read).filter(|own| own.count > 0).collect()
 }
 
 pub fn sum(gpus: &[Gpus]) -> u32 {

@@ -1,5 +1,7 @@
 //! Which GPU a GRES index stands for. It is never taken for NVML's index.
 
+use gpuherd_protocol::slurm::items;
+
 use super::ranges;
 use crate::holders::{DeviceId, GpuId};
 
@@ -31,8 +33,7 @@ impl Numbering {
                 (None, _) => {}
             }
             if setting("Name").is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
-                minors
-                    .extend(ranges::items(setting("File").unwrap_or_default()).flat_map(minors_of));
+                minors.extend(items(setting("File").unwrap_or_default()).flat_map(minors_of));
             }
         }
         match detects_here.unwrap_or(detects) {

@@ -1,6 +1,7 @@
 //! What `scontrol -d show job` says, on many lines or on one.
 
 use gpuherd_protocol::Tags;
+use gpuherd_protocol::slurm::items;
 
 use super::ranges;
 use crate::host;
@@ -99,7 +100,7 @@ fn gpus(gres: &str) -> Vec<(usize, f64)> {
             _ => return None,
         })
     };
-    ranges::items(gres).filter_map(of_item).flatten().collect()
+    items(gres).filter_map(of_item).flatten().collect()
 }
 
 #[cfg(test)]

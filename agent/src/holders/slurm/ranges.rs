@@ -1,25 +1,12 @@
-//! Slurm's short forms for lists: `0-1,3` and `node[08-11],login`.
+//! The numbers and the hosts that Slurm's lists stand for.
+
+use gpuherd_protocol::slurm::{items, ranges};
 
 /// Device files and GRES indexes of one host. Lists of hosts are matched, never expanded.
 const MOST_ITEMS: usize = 1_024;
 
-/// Splits at the commas that are outside brackets.
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0_i32;
-    list.split(move |c| {
-        depth += i32::from(matches!(c, '[' | '(')) - i32::from(matches!(c, ']' | ')'));
-        c == ',' && depth <= 0
-    })
-}
-
-fn bounds(range: &str) -> Option<(u64, u64)> {
-    let (low, high) = range.split_once('-').unwrap_or((range, range));
-    Some((low.parse().ok()?, high.parse().ok()?))
-}
-
-pub fn numbers(ranges: &str) -> Vec<u64> {
-    let all = ranges.split(',').filter_map(bounds).flat_map(|(low, high)| low..=high);
-    all.take(MOST_ITEMS).collect()
+pub fn numbers(list: &str) -> Vec<u64> {
+    ranges(list).flat_map(|range| range.numbers).take(MOST_ITEMS).collect()
 }
 
 /// By its full name or its short one, since sites use either.
@@ -31,21 +18,17 @@ pub fn has_host(list: &str, host: &str) -> bool {
 
 fn matches(pattern: &str, host: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('[') else { return pattern == host };
-    let Some(((ranges, pattern), host)) = rest.split_once(']').zip(host.strip_prefix(prefix))
-    else {
+    let Some(((list, pattern), host)) = rest.split_once(']').zip(host.strip_prefix(prefix)) else {
         return false;
     };
     let digits = host.bytes().take_while(u8::is_ascii_digit).count();
     (1..=digits).any(|length| {
         let (written, rest) = host.split_at(length);
-        let in_range = |range: &str| {
-            let width = range.split('-').next().map_or(0, str::len);
-            let number = bounds(range).zip(written.parse::<u64>().ok());
-            number.is_some_and(|((low, high), n)| {
-                (low..=high).contains(&n) && format!("{n:0width$}") == written
-            })
+        let is_listed = |number: u64| {
+            ranges(list)
+                .any(|range| range.numbers.contains(&number) && range.written(number) == written)
         };
-        ranges.split(',').any(in_range) && matches(pattern, rest)
+        written.parse::<u64>().is_ok_and(is_listed) && matches(pattern, rest)
     })
 }
 
