@@ -2,9 +2,9 @@
 
 use gpuherd_protocol::clusters::{Orders, Report};
 use reqwest::Method;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use crate::scheduling::{Client, Error};
+use crate::transport::with_zstd_json;
+use crate::{Client, Error};
 
 impl Client {
     pub async fn report(&self, cluster: &str, report: &Report) -> Result<Orders, Error> {
@@ -12,11 +12,6 @@ impl Client {
         let body = encode()
             .map_err(|error| Error::Refused(format!("cannot encode the report: {error}")))?;
         let put = self.request_for(Method::PUT, "clusters", cluster);
-        self.send(
-            put.header(CONTENT_TYPE, "application/json")
-                .header(CONTENT_ENCODING, "zstd")
-                .body(body),
-        )
-        .await
+        self.send(with_zstd_json(put, body)).await
     }
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use crate::connection::{Connection, checked_token, read_text, server_url};
-use crate::scheduling::Client;
+use crate::transport::Client;
 use crate::trust::Trust;
 
 #[derive(Args)]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use gpuherd_protocol::history::{Coverage, CoverageQuestion, HistoryLimits, HistoryReceipt};
 use reqwest::Method;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
+use crate::transport::{with_json, with_zstd_json};
 use crate::{Client, Error};
 
 /// Longer than the server's own limit, so that it can say why it gave up.
@@ -18,14 +18,12 @@ impl Client {
 
     pub async fn coverage(&self, question: &CoverageQuestion) -> Result<Coverage, Error> {
         let post = self.request(Method::POST, "history/coverage").timeout(PATIENCE);
-        let body = serde_json::json!(question).to_string();
-        self.send(post.header(CONTENT_TYPE, "application/json").body(body)).await
+        self.send(with_json(post, question)).await
     }
 
     /// Takes a batch's JSON, compressed with zstd. Sending it again adds nothing.
     pub async fn add_history(&self, batch_zstd: Vec<u8>) -> Result<HistoryReceipt, Error> {
         let post = self.request(Method::POST, "history").timeout(PATIENCE);
-        let post = post.header(CONTENT_TYPE, "application/json").header(CONTENT_ENCODING, "zstd");
-        self.send(post.body(batch_zstd)).await
+        self.send(with_zstd_json(post, batch_zstd)).await
     }
 }

@@ -7,9 +7,10 @@ mod history;
 pub mod manual;
 mod scheduling;
 mod sharing;
+mod transport;
 mod trust;
 
 pub use connection::{Connection, checked_token, is_loopback, read_text, server_url};
 pub use flags::ConnectionFlags;
-pub use scheduling::{Client, Error};
+pub use transport::{Client, Error};
 pub use trust::{Trust, install_crypto};
