@@ -82,6 +82,7 @@ async fn run_with<T>(
     }
     command
         .args(arguments)
+        .env_remove("GPUHERD_TOKEN")
         .env("SLURM_TIME_FORMAT", "%s")
         .env("SLURM_BITSTR_LEN", "0")
         .kill_on_drop(true);
