@@ -120,8 +120,8 @@ pub struct SamplingFlags {
     /// This host's name in Kubernetes or Slurm [default: the host name]
     #[arg(long, env = "GPUHERD_NODE_NAME", value_name = "NAME", help_heading = "Holders")]
     pub node_name: Option<String>,
-    /// Labels of pods and containers that become tags [default: team, user, env, service,
-    /// app.kubernetes.io/name=service]
+    /// Labels of pods and containers that become tags [default: gpuherd.io/team=team, team, user, env,
+    /// service, app.kubernetes.io/name=service]
     #[arg(
         long,
         env = "GPUHERD_LABELS",

@@ -16,9 +16,10 @@ use crate::app::App;
 
 const ID_HEADER: &str = "x-request-id";
 /// These succeed many times a second, and are only counted.
-const ROUTINE: [&str; 6] = [
+const ROUTINE: [&str; 7] = [
     "/api/v1/ingest",
     "/api/v1/allocations/{id}/renew",
+    "/api/v1/clusters/{name}",
     "/healthz",
     "/readyz",
     "/metrics",

@@ -39,18 +39,23 @@ pub struct RunFlags {
     )]
     topology_labels: Vec<String>,
     /// Roll back a gang that is not all running, or a pod that has no node, this long after admission
-    #[arg(long, env = "GPUHERD_START_SECONDS", value_name = "N", default_value_t = 600,
+    #[arg(long, env = "GPUHERD_START_SECONDS", value_name = "SECONDS", default_value_t = 600,
           value_parser = clap::value_parser!(u32).range(1..))]
     start_seconds: u32,
     /// Between reports
-    #[arg(long, env = "GPUHERD_INTERVAL_SECONDS", value_name = "N", default_value_t = 2,
+    #[arg(long, env = "GPUHERD_INTERVAL_SECONDS", value_name = "SECONDS", default_value_t = 2,
           value_parser = clap::value_parser!(u32).range(1..=60))]
     interval_seconds: u32,
     /// The Lease, in the connector's own namespace, by which replicas that manage choose a leader
     #[arg(long, env = "GPUHERD_LEASE", value_name = "NAME", default_value = "gpuherd-connector")]
     pub lease: String,
     /// Serve the admission webhook here, over HTTPS
-    #[arg(long, env = "GPUHERD_WEBHOOK_LISTEN", value_name = "ADDR", requires = "webhook_tls_dir")]
+    #[arg(
+        long,
+        env = "GPUHERD_WEBHOOK_LISTEN",
+        value_name = "ADDRESS:PORT",
+        requires = "webhook_tls_dir"
+    )]
     pub webhook_listen: Option<SocketAddr>,
     /// The folder with the webhook's tls.crt and tls.key
     #[arg(long, env = "GPUHERD_WEBHOOK_TLS_DIR", value_name = "DIR")]

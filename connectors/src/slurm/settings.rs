@@ -30,11 +30,11 @@ pub struct Settings {
           value_parser = ["TERM", "INT", "HUP", "USR1", "USR2", "URG"])]
     pub signal: String,
     /// Hold a job again if it has not started this long after its release
-    #[arg(long, env = "GPUHERD_START_SECONDS", value_name = "N", default_value_t = 180,
+    #[arg(long, env = "GPUHERD_START_SECONDS", value_name = "SECONDS", default_value_t = 180,
           value_parser = clap::value_parser!(u32).range(1..))]
     pub start_seconds: u32,
     /// Between polls
-    #[arg(long, env = "GPUHERD_INTERVAL_SECONDS", value_name = "N", default_value_t = 5,
+    #[arg(long, env = "GPUHERD_INTERVAL_SECONDS", value_name = "SECONDS", default_value_t = 5,
           value_parser = clap::value_parser!(u32).range(1..=60))]
     pub interval_seconds: u32,
 }

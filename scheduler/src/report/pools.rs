@@ -71,7 +71,8 @@ impl Planner {
             let account = &pool.accounts[team];
             own.team.clone_from(&site.teams[team].name);
             own.quota_gpus = account.quota;
-            own.lent_gpus = (offers[team] * share * 10.0).round() / 10.0;
+            // Credits are worked out from it, so it is as fine as a booking.
+            own.lent_gpus = (offers[team] * share * 1e3).round() / 1e3;
             own.borrowed_unbooked_gpus = (own.borrowed_unbooked_gpus * 1e3).round() / 1e3;
             own.recently_borrowed_gpus = (account.recently_borrowed * 10.0).round() / 10.0;
         }

@@ -16,8 +16,8 @@ pub struct Event {
     pub id: i64,
     pub time: DateTime<Utc>,
     /// For an allocation: `submitted`, `waiting`, `claimed`, `claim_dropped`, `started`, `promoted`,
-    /// `grew`, `notice`, `shrank`, `requeued`, `ended`, `idle_warning`, `extended`, `shielded` or `unshielded`.
-    /// Otherwise `team`, `cordon` or `settings`.
+    /// `grew`, `notice`, `shrank`, `requeued`, `ended`, `idle_warning`, `extended`, `slowed`, `shielded` or
+    /// `unshielded`. Otherwise `team`, `cordon` or `settings`.
     pub kind: String,
     pub team: Option<String>,
     pub allocation: Option<String>,

@@ -20,7 +20,7 @@ use super::record::{self, Listing};
 use super::state::State;
 use super::wakes::Wakes;
 use crate::accounts::{OrganisationId, Teams};
-use crate::database::{ROUND_TRIP, within};
+use crate::database::{ROUND_TRIP, cut_to_page, within};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 
@@ -187,9 +187,7 @@ impl Scheduler {
     ) -> Result<AllocationList> {
         let one_more = Listing { limit: listing.limit + 1, ..listing };
         let mut records = record::list(&self.pool, organisation, &one_more).await?;
-        let has_more = records.len() > listing.limit;
-        records.truncate(listing.limit);
-        let next = records.last().filter(|_| has_more).map(|record| record.id.to_string());
+        let next = cut_to_page(&mut records, listing.limit).map(|record| record.id.to_string());
         let views = move |state: &mut State| {
             Ok(records
                 .iter()

@@ -27,7 +27,7 @@ pub struct DatabaseFlags {
     /// A file with that URL
     #[arg(long, env = "DATABASE_URL_FILE", value_name = "FILE", global = true)]
     database_url_file: Option<PathBuf>,
-    /// A streaming replica of it, for heavy reads
+    /// A streaming replica of the database, for heavy reads
     #[arg(
         long,
         env = "GPUHERD_STANDBY_URL",
@@ -39,7 +39,7 @@ pub struct DatabaseFlags {
     /// A file with that URL
     #[arg(long, env = "GPUHERD_STANDBY_URL_FILE", value_name = "FILE", global = true)]
     standby_url_file: Option<PathBuf>,
-    /// Their password, in place of any in the URL
+    /// The database's and the standby's password, in place of any in their URLs
     #[arg(
         long,
         env = "GPUHERD_DATABASE_PASSWORD",

@@ -127,7 +127,7 @@ pub async fn teams(flags: TeamsFlags) -> Result<()> {
                 own.quota_gpus.to_string(),
                 own.reserved_gpus.to_string(),
                 own.borrowed_gpus.to_string(),
-                own.lent_gpus.to_string(),
+                ((own.lent_gpus * 10.0).round() / 10.0).to_string(),
                 own.waiting_gpus.to_string(),
             ]
         }));

@@ -168,3 +168,10 @@ async fn first_connection(options: &PgConnectOptions) -> sqlx::Result<PgConnecti
 pub async fn ping(pool: &PgPool) -> sqlx::Result<()> {
     within(ROUND_TRIP, pool.acquire().await?.ping()).await
 }
+
+/// For rows that were fetched with one to spare. Returns the page's last, if there is another page.
+pub fn cut_to_page<T>(rows: &mut Vec<T>, limit: usize) -> Option<&T> {
+    let has_more = rows.len() > limit;
+    rows.truncate(limit);
+    rows.last().filter(|_| has_more)
+}

@@ -228,7 +228,10 @@ impl Fleet<'_> {
                 workload.ended_at.map_or(window.to, |time| time.timestamp().min(window.to)) - 1;
             let mut tags = group.device.entry.tags.as_ref().clone();
             tags.extend(workload.tags.clone());
-            let team = self.books.rules.apply(&tags, last).get(TEAM).cloned();
+            // As for its cost: a tag, then a rule about the holder, then one about the host.
+            let ruled = |tags| self.books.rules.apply(tags, last).get(TEAM).cloned();
+            let team =
+                tags.get(TEAM).cloned().or_else(|| ruled(&workload.tags)).or_else(|| ruled(&tags));
             let (models, figures) = (group.models.clone(), group.totals.figures(&MEASURES));
             Some(WorkloadRow { workload, team, models, figures })
         };

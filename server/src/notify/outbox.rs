@@ -11,6 +11,7 @@ use super::destinations::{Destination, DestinationKind, NewDestination};
 use super::notice::Notice;
 use super::wording;
 use crate::accounts::OrganisationId;
+use crate::database::cut_to_page;
 use crate::error::{Error, Result};
 use crate::findings::Severity;
 
@@ -223,9 +224,7 @@ pub async fn log(
     );
     let query = query.bind(organisation).bind(before.unwrap_or(i64::MAX)).bind(destination);
     let mut messages: Vec<Message> = query.bind(limit as i64 + 1).fetch_all(pool).await?;
-    let has_more = messages.len() > limit;
-    messages.truncate(limit);
-    let next = messages.last().filter(|_| has_more).map(|last| last.id.to_string());
+    let next = cut_to_page(&mut messages, limit).map(|last| last.id.to_string());
     Ok(MessageList { messages, next })
 }
 

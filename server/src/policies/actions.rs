@@ -8,6 +8,7 @@ use sqlx::{PgExecutor, PgPool};
 use utoipa::ToSchema;
 
 use crate::accounts::OrganisationId;
+use crate::database::cut_to_page;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
@@ -176,9 +177,7 @@ pub async fn page(
     let query = query.bind(organisation).bind(before.unwrap_or(i64::MAX)).bind(finding);
     let query = query.bind(allocation.map(|id| id.to_string())).bind(limit as i64 + 1);
     let mut actions: Vec<Action> = query.fetch_all(pool).await?;
-    let has_more = actions.len() > limit;
-    actions.truncate(limit);
-    let next = actions.last().filter(|_| has_more).map(|last| last.id.to_string());
+    let next = cut_to_page(&mut actions, limit).map(|last| last.id.to_string());
     Ok(ActionList { actions, next })
 }
 

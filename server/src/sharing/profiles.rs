@@ -7,6 +7,7 @@ use sqlx::{PgExecutor, PgPool};
 
 use super::sources::Sources;
 use crate::accounts::OrganisationId;
+use crate::database::cut_to_page;
 use crate::error::{Error, Result};
 
 const MOST_UPLOADED: i64 = 10_000;
@@ -86,9 +87,7 @@ pub async fn list(
     let search = search[..search.floor_char_boundary(MOST_SEARCHED_BYTES)].replace('\0', " ");
     let query = query.bind(organisation).bind(before.unwrap_or(i64::MAX)).bind(search);
     let mut entries: Vec<Entry> = query.bind(limit as i64 + 1).fetch_all(pool).await?;
-    let has_more = entries.len() > limit;
-    entries.truncate(limit);
-    let next = entries.last().filter(|_| has_more).and_then(|own| own.id);
+    let next = cut_to_page(&mut entries, limit).and_then(|own| own.id);
     Ok((entries, next))
 }
 

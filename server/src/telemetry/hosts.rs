@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::inventory::Gpu;
 use super::{DAY, GONE_AFTER_SECONDS, HostPlace, SILENT_AFTER_SECONDS, Store, Window};
 use crate::accounts::OrganisationId;
+use crate::database::cut_to_page;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type)]
@@ -180,9 +181,7 @@ pub async fn page(
     limit: usize,
 ) -> Result<(Vec<HostStatus>, Option<String>)> {
     let mut hosts = list(store, organisation, which, after, limit + 1).await?;
-    let more = hosts.len() > limit;
-    hosts.truncate(limit);
-    let next = hosts.last().filter(|_| more).map(|host| host.number.to_string());
+    let next = cut_to_page(&mut hosts, limit).map(|host| host.number.to_string());
     Ok((hosts, next))
 }
 

@@ -99,7 +99,7 @@ pub async fn search(
 
 /// A workload's first and last moments, in Unix seconds.
 #[derive(sqlx::FromRow)]
-pub struct Life {
+pub struct Lifetime {
     pub number: i64,
     pub first_time: i64,
     pub last_time: i64,
@@ -112,7 +112,7 @@ pub async fn lives(
     store: &Store,
     organisation: OrganisationId,
     numbers: &[i64],
-) -> Result<Vec<Life>> {
+) -> Result<Vec<Lifetime>> {
     let query = sqlx::query_as(
         "WITH seen AS (SELECT workload, max(last_sample_time) AS time
                        FROM hosts, unnest(workload_ids) AS workload WHERE organisation_id = $1 GROUP BY workload)

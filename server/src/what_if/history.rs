@@ -17,7 +17,7 @@ use crate::cost::settings;
 use crate::error::{Result, require};
 use crate::fleet::{self, Derived, Filter, Fleet, Grouping, Tenures};
 use crate::ownership::{self, TEAM};
-use crate::telemetry::workloads::{self, Life};
+use crate::telemetry::workloads::{self, Lifetime};
 use crate::telemetry::{DAY, HOUR, Level, Store, Window};
 use crate::{clusters, format};
 
@@ -160,7 +160,7 @@ async fn own_jobs(
     let submissions =
         FxHashMap::from_iter(submissions.into_iter().map(|(id, time, gpus)| (id, (time, gpus))));
     let mut jobs = Jobs::default();
-    for Life { number, first_time, last_time, allocation } in lives {
+    for Lifetime { number, first_time, last_time, allocation } in lives {
         let Some(&(team, gpu_seconds)) = tenures.workloads.get(&number) else { continue };
         let life = window.intersection(Window { from: first_time, to: last_time });
         let asked = allocation.and_then(|id| submissions.get(&id));
