@@ -6,6 +6,8 @@ use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method};
 use serde_json::Value;
 
+use crate::{Running, eventually};
+
 #[derive(Clone)]
 pub struct Api {
     client: Client,
@@ -40,6 +42,17 @@ impl Api {
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.url));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    /// Until the program that has just started answers 200 here. An open port proves nothing: another
+    /// test's fork can hold `free_port`'s listener a moment.
+    #[track_caller]
+    pub(crate) fn await_ready(&self, path: &str, process: &mut Running) {
+        let status = || {
+            assert!(process.is_alive(), "the program for {} ended", self.url);
+            self.request(Method::GET, path).send().ok().map(|reply| reply.status().as_u16())
+        };
+        eventually(status, |&status| status == Some(200));
     }
 
     #[track_caller]

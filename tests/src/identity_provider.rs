@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::programs::free_port;
-use crate::{Api, Reply, Running, eventually, python_tool, repository};
+use crate::{Api, Reply, Running, python_tool, repository};
 
 pub struct IdentityProvider {
     pub url: String,
@@ -17,13 +17,10 @@ impl IdentityProvider {
         let port = free_port();
         let script = repository().join("tests/identity-provider");
         let mut process = Running::start(python_tool("python").arg(script).arg(port.to_string()));
-        let listens = || {
-            assert!(process.is_alive(), "the provider ended");
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-        };
-        eventually(listens, |&listens| listens);
         let url = format!("http://127.0.0.1:{port}");
-        Self { api: Api::new(&url, None), url, _process: process }
+        let api = Api::new(&url, None);
+        api.await_ready("/.well-known/openid-configuration", &mut process);
+        Self { api, url, _process: process }
     }
 
     /// The client's id and secret.

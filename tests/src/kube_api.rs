@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::programs::{free_port, search_path};
-use crate::{Api, Reply, Running, eventually};
+use crate::{Api, Reply, Running};
 
 const TOKENS: &str = "admin-token,admin,1,system:masters\nagent-token,agent,2\n";
 const AUDIT_POLICY: &str = r#"{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata",
@@ -89,17 +89,8 @@ impl KubeApi {
         api
     }
 
-    /// An open port proves nothing: another test's fork can hold `free_port`'s listener a moment.
     fn await_ready(&mut self) {
-        let status = || {
-            assert!(self.server.is_alive(), "kube-apiserver ended");
-            self.admin
-                .request(Method::GET, "/readyz")
-                .send()
-                .ok()
-                .map(|reply| reply.status().as_u16())
-        };
-        eventually(status, |&status| status == Some(200));
+        self.admin.await_ready("/readyz", &mut self.server);
     }
 
     /// Every watch breaks, and those that were behind expire.

@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -113,7 +114,13 @@ class Mailbox(aiosmtpd.handlers.Mailbox):
         let process = Running::start(
             command.args(["--class", "handler.Mailbox"]).arg(dir.path().join("mail")),
         );
-        eventually(|| TcpStream::connect(&address).is_ok(), |&is_up| is_up);
+        let greeting = || -> std::io::Result<[u8; 3]> {
+            let (mut stream, mut code) = (TcpStream::connect(&address)?, [0; 3]);
+            stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+            stream.read_exact(&mut code)?;
+            Ok(code)
+        };
+        eventually(|| greeting().ok(), |&code| code == Some(*b"220"));
         Self { url: format!("smtp://{address}"), _process: process, dir }
     }
 
@@ -153,10 +160,11 @@ impl Alertmanager {
             .env("PATH", search_path())
             .args(["--cluster.listen-address=", &format!("--web.listen-address={address}")]);
         command.arg("--config.file").arg(settings).arg("--storage.path").arg(dir.path());
-        let process = Running::start(&mut command);
-        eventually(|| TcpStream::connect(&address).is_ok(), |&is_up| is_up);
+        let mut process = Running::start(&mut command);
         let url = format!("http://{address}");
-        Self { api: Api::new(&url, None), url, _process: process, _dir: dir }
+        let api = Api::new(&url, None);
+        api.await_ready("/api/v2/alerts", &mut process);
+        Self { api, url, _process: process, _dir: dir }
     }
 
     /// Those that fire.
