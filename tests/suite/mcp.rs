@@ -3,7 +3,7 @@
 use gpuherd_tests::{ADMIN_TOKEN, Server, eventually, python_tool, repository};
 use serde_json::{Value, json};
 
-use crate::findings::{held, host, last_step};
+use crate::findings::{held, host, last_half_day};
 use crate::fixtures::INGEST;
 use crate::scheduler::ask;
 use crate::what_if::two_teams;
@@ -27,7 +27,7 @@ fn an_assistant_gets_small_answers_with_links_and_only_what_its_token_may_see() 
     let server = Server::start(&["serve"]);
     let api = &server.api;
     two_teams(api);
-    let mut idle = host("desk", 1, (last_step() - 12 * 3_600, last_step()), |_, _| held("4242", 0));
+    let mut idle = host("desk", 1, last_half_day(), |_, _| held("4242", 0));
     idle["host"]["tags"]["cluster"] = "west".into();
     api.post(INGEST, &idle).json();
     let found = eventually(

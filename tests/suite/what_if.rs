@@ -7,7 +7,7 @@ use gpuherd_tests::{Api, Server, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::findings::{held, host, last_step};
+use crate::findings::{held, host, last_half_day};
 use crate::fixtures::{H100, INGEST, assert_figures, funnel_with, import};
 use crate::site::column;
 
@@ -27,7 +27,7 @@ pub fn replayed(api: &Api, question: &Value) -> Value {
 /// Two hosts of four H100s at $4, for twelve hours. Speech has a host's worth of quota, and ran two pods of that
 /// size in the first four hours. Vision has the other, and ran a job on one GPU in the last four.
 pub fn two_teams(api: &Api) {
-    let (start, end) = (last_step() - 12 * HOUR, last_step());
+    let (start, end) = last_half_day();
     api.post("/api/v1/prices", &json!({"per_gpu_hour": 4})).json();
     for number in 0..2 {
         let gpu = |index, time| match (time - start - 1) / HOUR {

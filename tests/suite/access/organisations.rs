@@ -7,7 +7,7 @@ use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor, eventually};
 use serde_json::{Value, json};
 
 use super::{another_organisation, member};
-use crate::fixtures::{INGEST, funnel_with, hour_from, idle_batch, past_hour};
+use crate::fixtures::{INGEST, between, funnel_with, hour_from, idle_batch, past_hour};
 use crate::scheduler::{ask, equip};
 use crate::site::Site;
 
@@ -73,9 +73,10 @@ fn a_deleted_organisation_leaves_nothing_and_takes_nothing_else() {
     let mut operator = Visitor::first_admin(&mut server);
     let (mut admin, annex) = another_organisation(&server, "annex");
     let mut in_both = member(&server, &annex, EMAIL, "viewer", &[]);
-    let hour = crate::fixtures::between(past_hour(), past_hour() + 3_600);
+    let start = past_hour();
+    let hour = between(start, start + 3_600);
     for api in [&server.api, &annex] {
-        api.post(INGEST, &idle_batch("a", &hour_from(past_hour()))).json();
+        api.post(INGEST, &idle_batch("a", &hour_from(start))).json();
         equip(api, 1, 8);
         ask(api, "owner", "auto", 8, json!({}));
         funnel_with(api, &hour, 1.0);

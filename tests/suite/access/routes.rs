@@ -4,8 +4,8 @@
 ///
 /// 1. Who may: `anybody`; a `person` who is signed in; a `reader`, who is any member or a token with `read`;
 ///    a `watcher`, who is a reader or the team's token; the `team` that owns the thing; an `admin`; an `agent`;
-///    an `enroller`; the `maker` of the thing, from whom others cannot tell it from none; or the `operator`, who is
-///    an admin of the first organisation.
+///    an `enroller`; a `linker`, who is a connector; the `maker` of the thing, from whom others cannot tell it
+///    from none; or the `operator`, who is an admin of the first organisation.
 ///    A `payer` is a reader who may see costs, and the `asker` whoever asked the what-if. Here both are admins.
 ///    Admins may do all that the others may.
 /// 2. The status that they get.
@@ -86,7 +86,7 @@ admin    201 + POST   /api/v1/team-rules {"key":"user","value":"<new>","team":"t
 admin    200 - POST   /api/v1/team-rules/preview {"key":"user","value":"u","team":"t"}
 admin    204 + DELETE /api/v1/team-rules/{id} <team_rule>
 watcher  200 - GET    /api/v1/allocations
-team     201 - POST   /api/v1/allocations {"team":"vision","class":"elastic","gpus_per_host":1}
+team     201 - POST   /api/v1/allocations {"team":"vision","class":"elastic","gpus_per_host":1,"lease_seconds":3600}
 team     200 - POST   /api/v1/allocations/dry-run {"team":"vision","class":"elastic","gpus_per_host":1}
 watcher  200 - GET    /api/v1/allocations/{id} <allocation>
 team     200 - DELETE /api/v1/allocations/{id} <allocation>

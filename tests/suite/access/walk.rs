@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
-use gpuherd::telemetry::HOUR;
 use gpuherd_tests::{Api, Receiver, Reply, Server, Visitor, eventually};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::routes::ROUTES;
 use super::{TOKENS, another_organisation, member, token};
 use crate::connectors::reports;
-use crate::findings::{held, host, last_step};
+use crate::findings::{held, host, last_half_day};
 use crate::fixtures::{INGEST, import, months_ago};
 use crate::sharing::{EXPORT, PROBE, probe};
 use crate::what_if::replayed;
@@ -149,9 +149,11 @@ struct World {
     made: Cell<u32>,
 }
 
+/// Fixed, since a batch that went on to a later sample would change the [`AMOUNTS`].
+static HALF_DAY: LazyLock<(i64, i64)> = LazyLock::new(last_half_day);
+
 fn history(word: &str) -> Value {
-    let mut batch =
-        host("gpu-01", 1, (last_step() - 12 * HOUR, last_step()), |_, _| held("4242", 0));
+    let mut batch = host("gpu-01", 1, *HALF_DAY, |_, _| held("4242", 0));
     batch["host"]["name"] = word.into();
     batch["host"]["tags"]["rack"] = word.into();
     batch["workloads"]
@@ -267,9 +269,10 @@ impl World {
             "profile" => api.put(PROBE, &probe(&format!("vision/{word}"), "mps", None)),
             "rules_file" => return format!("user,team\n{new},t"),
             "open_month" | "closed_month" => {
-                let path = format!("/api/v1/costs/closed-months/{}", months_ago(3));
+                let month = months_ago(3);
+                let path = format!("/api/v1/costs/closed-months/{month}");
                 let _ = if kind == "open_month" { api.delete(&path) } else { api.put(&path, &json!({})) };
-                return months_ago(3).to_string();
+                return month.to_string();
             }
             "budget" => return api.put(&format!("/api/v1/budgets/{new}"), &json!({"monthly": 987})).json()["team"].as_str().unwrap().into(),
             "trace" => {

@@ -1,18 +1,17 @@
 //! Recommendations, on their own pages and on the others.
 
-use gpuherd::telemetry::HOUR;
 use gpuherd_tests::{Receiver, Server, eventually, key};
 use serde_json::json;
 
 use super::{first_admin, lines};
-use crate::findings::{held, host, last_step, with_xid};
+use crate::findings::{held, host, last_half_day, with_xid};
 use crate::fixtures::INGEST;
 
 const NAME: &str = "<img src=x onerror=alert(1)>";
 
 /// A notebook with that name is idle on `gpu-01`, and `gpu-02` has just failed. Returns the former's page.
 pub fn with_findings(server: &Server) -> String {
-    let span = (last_step() - 12 * HOUR, last_step());
+    let span = last_half_day();
     let mut idle = host("gpu-01", 2, span, |_, _| held("4242", 0));
     idle["workloads"][8]["name"] = NAME.into();
     let working = || held("pod-0", 90);

@@ -7,7 +7,7 @@ use gpuherd_tests::{Api, Server, eventually};
 use serde_json::{Value, json};
 
 use super::{allocations, items, jobs};
-use crate::findings::{held, host, last_step};
+use crate::findings::{held, host, last_half_day, last_step};
 use crate::fixtures::{H100, INGEST};
 use crate::scheduler::{ALLOCATIONS, free_host};
 use crate::what_if::replayed;
@@ -20,13 +20,14 @@ pub fn node(name: &str, gpus: u32) -> Value {
 
 /// It runs, if it has nodes.
 pub fn job(id: &str, team: &str, gpus: u32, nodes: &[&str]) -> Value {
+    let submitted_at = last_step() - HOUR;
     let (state, started_at) = if nodes.is_empty() {
         ("waiting", None)
     } else {
-        ("running", Some(rfc3339(last_step() - HOUR + 600)))
+        ("running", Some(rfc3339(submitted_at + 600)))
     };
     json!({"id": id, "name": id, "state": state, "gpus": gpus, "nodes": nodes, "tags": {"namespace": team},
-           "submitted_at": rfc3339(last_step() - HOUR), "started_at": started_at})
+           "submitted_at": rfc3339(submitted_at), "started_at": started_at})
 }
 
 fn unit(jobs: &[&Value]) -> Value {
@@ -196,13 +197,8 @@ fn an_idle_gang_is_warned_and_stopped_only_where_the_operator_allows_it() {
     };
     order([&[], &[]], false);
     for (at, name) in ["n1", "n2"].into_iter().enumerate() {
-        api.post(
-            INGEST,
-            &host(name, 1, (last_step() - 12 * HOUR, last_step()), |_, _| {
-                held(&format!("pod-{at}"), 0)
-            }),
-        )
-        .json();
+        api.post(INGEST, &host(name, 1, last_half_day(), |_, _| held(&format!("pod-{at}"), 0)))
+            .json();
     }
     let running = |reclaims_idle| order([&["n1"], &["n2"]], reclaims_idle);
     running(false);

@@ -28,6 +28,12 @@ pub fn last_step() -> i64 {
     Utc::now().timestamp() / STEP * STEP
 }
 
+/// The twelve hours up to [`last_step`], in which an idle GPU becomes a finding.
+pub fn last_half_day() -> (i64, i64) {
+    let end = last_step();
+    (end - 12 * HOUR, end)
+}
+
 /// H100s in the cluster `east`, each as `gpu` gives it for an index and a time. Null is no reading.
 /// A holder named `pod-N` belongs to the Job `train`.
 pub fn host(

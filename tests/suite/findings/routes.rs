@@ -5,7 +5,7 @@ use gpuherd::telemetry::HOUR;
 use gpuherd_tests::{Server, eventually};
 use serde_json::{Value, json};
 
-use super::{held, host, last_step};
+use super::{held, host, last_half_day};
 use crate::fixtures::INGEST;
 use crate::site::column;
 
@@ -15,7 +15,8 @@ const FINDINGS: &str = "/api/v1/findings";
 fn idle_fleet(ago: i64) -> (Server, Value) {
     let server = Server::start(&["serve"]);
     server.api.post("/api/v1/prices", &json!({"per_gpu_hour": 4})).json();
-    let span = (last_step() - ago - 12 * HOUR, last_step() - ago);
+    let (from, to) = last_half_day();
+    let span = (from - ago, to - ago);
     server.api.post(INGEST, &host("gpu-01", 1, span, |_, _| held("4242", 0))).json();
     for number in 0..8 {
         let pod = format!("pod-{number}");
