@@ -256,7 +256,7 @@ fn the_server_also_starts_with_your_certificate_and_behind_an_ingress() {
 fn the_images_build_gets_every_member_of_the_workspace() {
     let read = |name| fs::read_to_string(repository().join(name)).unwrap();
     let (manifest, ignored) = (read("Cargo.toml"), read(".dockerignore"));
-    let members = manifest.lines().find(|line| line.starts_with("members")).unwrap();
+    let (members, _) = manifest.split_once("\nmembers").unwrap().1.split_once(']').unwrap();
     for member in members.split('"').skip(1).step_by(2) {
         let kept = [format!("!{member}"), format!("!{member}/Cargo.toml")];
         assert!(ignored.lines().any(|line| kept.contains(&line.into())), "{member}");

@@ -3,7 +3,7 @@
 use gpuherd_tests::{Server, Visitor, eventually};
 use serde_json::json;
 
-use crate::fixtures::{H100, INGEST, hour_from, idle_batch, past_hour};
+use crate::fixtures::{H100, INGEST, funnel_with, hour_from, idle_batch, past_hour};
 
 #[test]
 fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
@@ -22,8 +22,9 @@ fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
     server.api.with_token(own["secret"].as_str()).post(INGEST, &batch).json();
     assert_eq!(admin.open("/hosts/first").header("hx-redirect"), "/");
 
-    let page = eventually(|| admin.open("/").text, |page| page.contains("$6.88"));
-    assert!(page.contains("gpu-01") && page.contains("built-in prices"));
+    funnel_with(&server.api, "", 1.0);
+    let page = admin.open("/").text;
+    assert!(page.contains("$6.88") && page.contains("gpu-01") && page.contains("built-in prices"));
     assert!(!page.contains("Simulated"));
     admin.submit("/settings/prices", &[("model", H100), ("per_gpu_hour", "4.25")]);
     let page = admin.open("/").text;

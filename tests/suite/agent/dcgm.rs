@@ -182,9 +182,14 @@ fn its_xid_gauge_is_news_only_when_it_changes() {
     let _running = agent.run_offline(&["--dcgm-url", &exporter.url, "--without", "nvml"]);
     agent.next(has_gpus);
     exporter.set(&[("DEV_XID_ERRORS", 0, "", "31"), ("DEV_XID_ERRORS", 1, "", "79")]);
+    let told = || {
+        let gpus =
+            agent.spooled().into_iter().flat_map(|mut batch| batch.samples.remove(0).devices);
+        Vec::from_iter(gpus.flat_map(|gpu| gpu.xids).map(|xid| xid.code))
+    };
+    eventually(told, |all| all.len() >= 2);
     (0..3).for_each(|_| drop(agent.next(has_gpus)));
-    let gpus = agent.spooled().into_iter().flat_map(|mut batch| batch.samples.remove(0).devices);
-    assert_eq!(Vec::from_iter(gpus.flat_map(|gpu| gpu.xids).map(|xid| xid.code)), [31, 79]);
+    assert_eq!(told(), [31, 79]);
 }
 
 #[test]

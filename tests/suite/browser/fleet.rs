@@ -45,7 +45,7 @@ fn toggle_expand_group_sort_and_back() {
         |rows| rows.len() == 8 && rows[..3] == ["east-1 GPU 0", "east-1 GPU 1", "west-1 GPU 0"],
     );
     browser.click("#rows thead a", "SM activity");
-    eventually(|| browser.texts(ROWS), |rows| rows[7] == "east-1 GPU 1");
+    eventually(|| browser.texts(ROWS), |rows| rows.len() == 8 && rows[7] == "east-1 GPU 1");
     assert_eq!(browser.texts("[aria-sort=ascending]"), ["SM activity"]);
     assert_eq!(browser.value("document.querySelector('#group').value"), "");
 

@@ -28,8 +28,9 @@ fn exit_code(process: &mut Running) -> Option<i32> {
     process.stop(Signal::SIGKILL).code()
 }
 
+/// One that has ended and is yet to be reaped has no command line.
 fn is_alive(id: &str) -> bool {
-    std::path::Path::new("/proc").join(id).exists()
+    std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|line| !line.is_empty())
 }
 
 #[test]
@@ -81,7 +82,7 @@ fn run_waits_its_turn_on_this_host_and_exits_as_its_command_does() {
 #[test]
 fn notice_is_sigterm_the_grace_ends_the_group_and_requeue_starts_it_again() {
     let server = start(2, 16);
-    let script = "(trap '' TERM; exec sleep 600) & echo child $!; trap 'echo told to stop' TERM; while :; do sleep 0.1; done";
+    let script = "(trap '' TERM; exec sleep 600) & trap 'echo told to stop' TERM; echo child $!; while :; do sleep 0.1; done";
     let mut job = Running::start(&mut run(
         &server,
         "--team guest --gpus 8 --grace-seconds 3 --requeue",
