@@ -6,13 +6,13 @@ use gpuherd_tests::Server;
 use serde_json::{Value, json};
 
 use crate::fixtures::{
-    H100, INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
+    H100, INGEST, assert_figures, between, each, funnel_with, hour_from, idle_batch, past_hour,
 };
 
 const PRICES: &str = "/api/v1/prices";
 
 fn names(table: &Value) -> Vec<Value> {
-    table["rows"].as_array().unwrap().iter().map(|row| row["name"].clone()).collect()
+    each(&table["rows"], "name")
 }
 
 #[test]

@@ -9,13 +9,16 @@ use gpuherd::clock::{Clock, from_unix, rfc3339};
 use gpuherd::cost::calendar::Month;
 use gpuherd::database::{self, EmbeddedPostgres};
 use gpuherd::telemetry::{HOUR, Retention, Store};
-use gpuherd_tests::{Api, Reply, eventually};
+use gpuherd_tests::{Api, Reply, Server, eventually};
 use reqwest::Method;
 use serde_json::{Value, json};
+use sqlx::{Connection, Executor, PgConnection};
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 pub const H100: &str = "NVIDIA H100 80GB HBM3";
 pub const INGEST: &str = "/api/v1/ingest";
+pub const GIB: u64 = 1 << 30;
 
 /// A whole hour that has ended.
 pub fn past_hour() -> i64 {
@@ -62,6 +65,11 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
+/// One field of each item.
+pub fn each(list: &Value, field: &str) -> Vec<Value> {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
 pub fn close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-9 * a.abs().max(b.abs())
 }
@@ -87,6 +95,27 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
+/// A transaction on a server's database that holds a table's lock.
+pub struct TableLock {
+    db: PgConnection,
+    runtime: Runtime,
+}
+
+impl TableLock {
+    pub fn take(server: &Server, statement: &'static str) -> Self {
+        let (runtime, url) = (Runtime::new().unwrap(), Server::database_url_in(server.data_dir()));
+        let mut db = runtime.block_on(PgConnection::connect(&url)).unwrap();
+        for sql in ["BEGIN", statement] {
+            runtime.block_on(db.execute(sql)).unwrap();
+        }
+        Self { db, runtime }
+    }
+
+    pub fn release(self) {
+        self.runtime.block_on(self.db.close()).unwrap();
+    }
+}
+
 /// The server's store in this process, on a real Postgres and a clock that the test sets.
 pub struct Lab {
     pub store: Store,
@@ -110,7 +139,7 @@ impl Lab {
     }
 
     pub fn database_url(&self) -> String {
-        gpuherd_tests::Server::database_url_in(self.dir.path())
+        Server::database_url_in(self.dir.path())
     }
 
     pub fn set_time(&self, now: i64) {

@@ -3,13 +3,12 @@
 use gpuherd::clock::rfc3339;
 use gpuherd::telemetry::HOUR;
 use gpuherd_tests::Server;
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::fixtures::{
-    INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
+    GIB, INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
 };
-use crate::site::{GIB, Site, column};
+use crate::site::{Site, column};
 
 #[test]
 fn cores_memory_energy_and_carbon_follow_their_definitions() {
@@ -32,11 +31,7 @@ fn cores_memory_energy_and_carbon_follow_their_definitions() {
     let carbon = |query: &str| site.get("fleet/funnel", &format!("{query}&metrics=co2e_tonnes"));
     assert_eq!(carbon("host=desk")["derived"], json!({}));
     assert_eq!(carbon("")["partial_metrics"], json!(["co2e_tonnes"]));
-    let set = |factor: Value| {
-        gpuherd_tests::Reply::to(
-            site.server.api.request(Method::PUT, "/api/v1/carbon-factors").json(&factor),
-        )
-    };
+    let set = |factor: Value| site.server.api.put("/api/v1/carbon-factors", &factor);
     set(json!({"region": "us-east-1", "pue": 3, "grams_per_kwh": 1})).json();
     set(json!({"region": "us-east-1", "pue": 2, "grams_per_kwh": 100})).json();
     assert_figures(

@@ -13,10 +13,10 @@ use gpuherd_tests::{
     ADMIN_TOKEN, History, Link, Program, Prometheus, Running, Server, Visitor, eventually,
 };
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::fixtures::{
-    H100, INGEST, Lab, assert_figures, between, block_on, funnel_with, hour_from, idle_batch,
+    H100, INGEST, Lab, assert_figures, between, block_on, each, funnel_with, hour_from, idle_batch,
     past_hour,
 };
 
@@ -58,10 +58,6 @@ fn import(server: &Server, url: &str, window: (i64, i64), more: &[&str]) -> Resu
 #[track_caller]
 fn assert_says(text: &str, phrases: &[&str]) {
     phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{text:?} lacks {phrase:?}"));
-}
-
-fn each(list: &Value, field: &str) -> Vec<Value> {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 /// Only then is a total final: one that is about to double passes through the right figure.

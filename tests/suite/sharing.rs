@@ -5,12 +5,11 @@ use gpuherd_tests::{Api, Reply, Server, eventually};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::fixtures::{H100, INGEST, hour_from, idle_batch, number, past_hour};
+use crate::fixtures::{GIB, H100, INGEST, hour_from, idle_batch, number, past_hour};
 
 pub const PROBE: &str = "/api/v1/sharing/profiles/probe";
 pub const PREDICT: &str = "/api/v1/sharing/predict";
 const PROFILES: &str = "/api/v1/sharing/profiles";
-pub const GIB: u64 = 1 << 30;
 
 /// The second kernel takes three times as long as the first.
 pub const EXPORT: &str = r#""ID","Kernel Name","gpu__time_duration.sum","lts__throughput.avg.pct_of_peak_sustained_elapsed"

@@ -13,9 +13,7 @@ use gpuherd::telemetry::HOUR;
 use gpuherd_tests::Server;
 use serde_json::{Value, json};
 
-use crate::fixtures::{H100, INGEST, between, funnel_with, hour_from, past_hour};
-
-pub const GIB: u64 = 1 << 30;
+use crate::fixtures::{GIB, H100, INGEST, between, funnel_with, hour_from, past_hour};
 
 pub struct Site {
     pub server: Server,

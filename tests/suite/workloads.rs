@@ -3,14 +3,13 @@
 use chrono::Utc;
 use gpuherd::clock::rfc3339;
 use gpuherd::telemetry::{DAY, HOUR};
-use gpuherd_tests::{Reply, Server, eventually};
-use reqwest::Method;
+use gpuherd_tests::{Server, eventually};
 use serde_json::{Value, json};
 
 use crate::fixtures::{
-    INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
+    GIB, INGEST, assert_figures, between, funnel_with, hour_from, idle_batch, past_hour,
 };
-use crate::site::{GIB, Site, column};
+use crate::site::{Site, column};
 
 const RULES: &str = "/api/v1/team-rules";
 
@@ -182,8 +181,7 @@ fn gone_ephemeral_and_personal_hosts_change_what_silence_costs() {
     let window = between(start, start + 2 * HOUR);
     let funnel = || funnel_with(&server.api, &format!("{window}&metrics=headline_waste"), 1.0);
     let change = |change: Value| {
-        let host =
-            Reply::to(server.api.request(Method::PATCH, "/api/v1/hosts/a").json(&change)).json();
+        let host = server.api.patch("/api/v1/hosts/a", &change).json();
         (host["presence"].clone(), funnel()["unreported"]["gpu_hours"].clone())
     };
     assert_eq!(change(json!({})), (json!("silent"), json!(1.0)));

@@ -2,10 +2,9 @@
 
 use gpuherd_tests::{Server, eventually};
 use serde_json::json;
-use sqlx::{Connection, Executor, PgConnection};
 
 use super::another_organisation;
-use crate::fixtures::{INGEST, idle_batch, past_hour};
+use crate::fixtures::{INGEST, TableLock, idle_batch, past_hour};
 
 #[test]
 fn each_refusal_names_its_limit_and_touches_no_other_organisation() {
@@ -67,11 +66,7 @@ fn one_organisations_stuck_queries_leave_room_for_anothers() {
     let (_, annex) = another_organisation(&server, "annex");
     annex.post(INGEST, &idle_batch("a", &[past_hour()])).json();
     // Only a query with an unusual tag reads this table, and only the annex asks one.
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let mut db = runtime
-        .block_on(PgConnection::connect(&Server::database_url_in(server.data_dir())))
-        .unwrap();
-    runtime.block_on(db.execute("BEGIN; LOCK tags")).unwrap();
+    let lock = TableLock::take(&server, "LOCK tags");
     let (sender, replies) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
         for _ in 0..110 {
@@ -79,7 +74,7 @@ fn one_organisations_stuck_queries_leave_room_for_anothers() {
         }
         replies.recv().unwrap().assert_problem(429, &["concurrent_queries:", "limit of 3"]);
         server.api.get("/api/v1/fleet/funnel").json();
-        runtime.block_on(db.close()).unwrap();
+        lock.release();
     });
     annex.get("/api/v1/fleet/funnel").json();
 }

@@ -1,6 +1,6 @@
 //! The doctor, and the same checks on the server.
 
-use gpuherd_tests::{Agent, Reply, Running, Server, Visitor, eventually};
+use gpuherd_tests::{Agent, Running, Server, Visitor, eventually};
 use serde_json::json;
 
 use super::ONE_GPU;
@@ -62,13 +62,7 @@ fn the_server_groups_what_agents_report_and_what_it_sees_itself_by_cause() {
         batch["host"]["agent_version"] = json!("0.0.9");
         server.api.post(INGEST, &batch).json();
     }
-    Reply::to(
-        server
-            .api
-            .request(reqwest::Method::PATCH, "/api/v1/hosts/gone")
-            .json(&json!({"gone": true})),
-    )
-    .json();
+    server.api.patch("/api/v1/hosts/gone", &json!({"gone": true})).json();
 
     let causes = |query: &str| {
         let listed = server.api.get(&format!("/api/v1/installation{query}")).json();

@@ -8,7 +8,7 @@ use gpuherd_tests::{Server, key};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::first_admin;
+use super::{excuse_refusals, first_admin};
 use crate::fixtures::{INGEST, funnel_with, hour_from, idle_batch, past_hour};
 use crate::what_if::two_teams;
 
@@ -43,9 +43,7 @@ fn a_budget_owner_prices_a_gap_loads_a_file_closes_a_month_and_prints_one_page()
     let _file = upload("model;price\nH100;-3");
     browser
         .wait_for("document.querySelector('#outcome [role=alert]')?.textContent.includes('Row 2')");
-    assert!(
-        browser.console_errors().iter().all(|error| error["message"].to_string().contains("422"))
-    );
+    excuse_refusals(&browser, "422");
     let _file = upload("model;price\nH100;3,50");
     browser.wait_for_texts("#outcome td:last-child", &["$3.50 an hour"]);
     browser.click("#apply", "");

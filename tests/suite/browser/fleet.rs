@@ -5,7 +5,7 @@ use gpuherd::telemetry::HOUR;
 use gpuherd_tests::{eventually, key};
 use serde_json::json;
 
-use super::{ROWS, Visit, lines, parameter, visit};
+use super::{ROWS, Visit, excuse_refusals, lines, parameter, visit};
 use crate::fixtures::{INGEST, idle_batch};
 
 const HEADINGS: &str = "#rows thead th";
@@ -239,7 +239,7 @@ fn the_way_back_is_never_lost() {
     browser.value("document.querySelector('[name=to][data-time]').value = '2020-01-01T00:00'");
     browser.click("#custom-time button", "Apply");
     browser.wait_for("document.body.textContent.includes('make it earlier')");
-    assert!(browser.console_errors().iter().all(|error| error.to_string().contains("400")));
+    excuse_refusals(browser, "400");
     browser.back();
     browser.wait_for_texts(ROWS, &["east"]);
 }

@@ -42,6 +42,14 @@ fn parameter(browser: &Browser, name: &str) -> String {
     value.as_str().unwrap().to_owned()
 }
 
+/// A refused request is an error in the console. This takes those, and fails on any other.
+#[track_caller]
+fn excuse_refusals(browser: &Browser, status: &str) {
+    for error in browser.console_errors() {
+        assert!(error["message"].to_string().contains(status), "{error}");
+    }
+}
+
 /// The labels of a chart's lines.
 fn lines(browser: &Browser, chart: &str) -> Vec<String> {
     browser.wait_for(&format!("document.querySelector('{chart} canvas')"));

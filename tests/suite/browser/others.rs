@@ -2,7 +2,7 @@
 
 use gpuherd_tests::{Agent, Server, eventually, key};
 
-use super::{ROWS, Visit, first_admin, lines, visit};
+use super::{ROWS, Visit, excuse_refusals, first_admin, lines, visit};
 use crate::fixtures::{INGEST, funnel_with, idle_batch, past_hour};
 
 #[test]
@@ -122,8 +122,6 @@ fn an_admin_switches_organisations_and_a_form_from_the_other_one_is_refused() {
     site.server.select("UPDATE sign_ins SET chosen = 2 RETURNING ''");
     browser.type_into("#invite [name=email]", &format!("new@example.com{}", key::ENTER));
     browser.wait_for("document.body.textContent.includes('for another organisation')");
-    assert!(
-        browser.console_errors().iter().all(|error| error["message"].to_string().contains("409"))
-    );
+    excuse_refusals(browser, "409");
     assert_eq!(site.server.select("SELECT email FROM invitations"), [""; 0]);
 }

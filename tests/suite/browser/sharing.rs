@@ -5,7 +5,7 @@ use std::io::Write;
 use gpuherd_tests::key;
 use tempfile::NamedTempFile;
 
-use super::{Visit, visit};
+use super::{Visit, excuse_refusals, visit};
 use crate::sharing::EXPORT;
 
 #[test]
@@ -24,9 +24,7 @@ fn an_owner_uploads_an_export_and_asks_about_a_neighbour() {
     };
     let _file = upload("team,gpus\na,1");
     browser.wait_for("document.querySelector('#outcome [role=alert]')?.textContent.includes('not from Nsight Compute')");
-    assert!(
-        browser.console_errors().iter().all(|error| error["message"].to_string().contains("422"))
-    );
+    excuse_refusals(browser, "422");
     let _file = upload(EXPORT);
     browser.wait_for_texts("#pressure tbody tr:nth-child(8) td:last-child", &["Nsight Compute"]);
 

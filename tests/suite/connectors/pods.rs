@@ -101,16 +101,6 @@ impl Pods {
     pub fn add_pod(&self, name: &str, labels: Value, spec: Value) -> Value {
         self.api.create(PODS, json!({"metadata": {"name": name, "labels": labels}, "spec": spec}))
     }
-
-    #[track_caller]
-    pub fn await_words(&self, name: &str, words: &str) {
-        eventually(|| self.explanation(name), |own| own.contains(words));
-    }
-
-    #[track_caller]
-    pub fn await_running(&self, name: &str, pods: usize) -> Vec<String> {
-        eventually(|| self.nodes(name), |own| own.len() == pods)
-    }
 }
 
 fn is_of(pod: &Value, name: &str) -> bool {

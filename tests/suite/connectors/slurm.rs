@@ -89,16 +89,6 @@ impl Jobs {
             .output()
             .unwrap()
     }
-
-    #[track_caller]
-    fn await_words(&self, name: &str, words: &str) {
-        eventually(|| self.explanation(name), |own| own.contains(words));
-    }
-
-    #[track_caller]
-    fn await_starts(&self, name: &str, count: usize) {
-        eventually(|| self.starts(name), |&starts| starts == count);
-    }
 }
 
 impl Cluster for Jobs {

@@ -26,6 +26,21 @@ pub trait Cluster {
     fn closure(&self, node: &str) -> Option<String>;
     fn kill_connector(&mut self);
     fn start_connector(&mut self);
+
+    #[track_caller]
+    fn await_words(&self, name: &str, words: &str) {
+        eventually(|| self.explanation(name), |own| own.contains(words));
+    }
+
+    #[track_caller]
+    fn await_running(&self, name: &str, nodes: usize) -> Vec<String> {
+        eventually(|| self.nodes(name), |own| own.len() == nodes)
+    }
+
+    #[track_caller]
+    fn await_starts(&self, name: &str, count: usize) {
+        eventually(|| self.starts(name), |&starts| starts == count);
+    }
 }
 
 struct Story<'a, C> {
@@ -43,10 +58,6 @@ pub fn tell<C: Cluster>(cluster: &mut C, server: &mut Server, has_crashes: bool)
 }
 
 impl<C: Cluster> Story<'_, C> {
-    fn await_running(&self, name: &str, nodes: usize) -> Vec<String> {
-        eventually(|| self.cluster.nodes(name), |own| own.len() == nodes)
-    }
-
     fn await_no_allocations(&self) {
         eventually(|| allocations(&self.server.api), Vec::is_empty);
     }
@@ -72,7 +83,7 @@ impl<C: Cluster> Story<'_, C> {
         let loans = ["loan-1", "loan-2", "loan-3"];
         loans.iter().for_each(|name| self.cluster.submit(name, "guest", 1));
         self.crash_server();
-        let places = loans.map(|name| self.await_running(name, 1));
+        let places = loans.map(|name| self.cluster.await_running(name, 1));
         assert!(allocations(&self.server.api).iter().all(|own| own["preemptible"] == true));
 
         let asked = Instant::now();
@@ -82,20 +93,14 @@ impl<C: Cluster> Story<'_, C> {
         };
         let victim = eventually(noticed, |own| !own.is_empty())[0];
         self.crash_connector(|_| {});
-        assert_eq!(self.await_running("claim", 1), places[victim]);
+        assert_eq!(self.cluster.await_running("claim", 1), places[victim]);
         assert!(self.has_crashes || asked.elapsed().as_secs() <= RECLAIM_SECONDS);
 
-        eventually(
-            || self.cluster.explanation(loans[victim]),
-            |own| own.contains("has 0 of 12 free"),
-        );
+        self.cluster.await_words(loans[victim], "has 0 of 12 free");
         self.cluster.finish("claim");
-        self.await_running(loans[victim], 1);
+        self.cluster.await_running(loans[victim], 1);
         for (at, name) in loans.into_iter().enumerate() {
-            eventually(
-                || self.cluster.starts(name),
-                |&starts| starts == 1 + usize::from(at == victim),
-            );
+            self.cluster.await_starts(name, 1 + usize::from(at == victim));
             assert_eq!(self.cluster.has_had_notice(name), at == victim, "{name}");
             self.cluster.finish(name);
         }
@@ -105,24 +110,24 @@ impl<C: Cluster> Story<'_, C> {
 
     fn a_gang_starts_whole(&mut self) {
         self.cluster.submit("in-the-way", "owner", 1);
-        self.await_running("in-the-way", 1);
+        self.cluster.await_running("in-the-way", 1);
         self.cluster.submit("gang", "guest", 3);
-        eventually(|| self.cluster.explanation("gang"), |own| own.contains("It needs 12 GPUs"));
+        self.cluster.await_words("gang", "It needs 12 GPUs");
         self.crash_server();
         await_a_pass(&self.server.api);
         assert_eq!((self.cluster.starts("gang"), self.cluster.nodes("in-the-way").len()), (0, 1));
 
         self.cluster.finish("in-the-way");
-        assert_eq!(self.await_running("gang", 3), super::NODES);
-        eventually(|| self.cluster.starts("gang"), |&starts| starts == 1);
+        assert_eq!(self.cluster.await_running("gang", 3), super::NODES);
+        self.cluster.await_starts("gang", 1);
         self.cluster.finish("gang");
         self.await_no_allocations();
     }
 
     fn work_leaves_a_faulty_node(&mut self) {
         self.cluster.submit("mover", "owner", 1);
-        let faulty = self.await_running("mover", 1).remove(0);
-        eventually(|| self.cluster.starts("mover"), |&starts| starts == 1);
+        let faulty = self.cluster.await_running("mover", 1).remove(0);
+        self.cluster.await_starts("mover", 1);
         self.crash_connector(|story| {
             let now = Utc::now().timestamp();
             let mut batch = free_host(&faulty, GPUS_PER_NODE, now);
@@ -137,7 +142,7 @@ impl<C: Cluster> Story<'_, C> {
         eventually(|| self.cluster.nodes("mover"), |own| own.len() == 1 && own[0] != faulty);
         assert!(self.cluster.closure(&faulty).is_some_and(|why| why.contains("hardware fault")));
         assert!(self.cluster.has_had_notice("mover"));
-        eventually(|| self.cluster.starts("mover"), |&starts| starts == 2);
+        self.cluster.await_starts("mover", 2);
 
         for cordon in items(&self.server.api.get("/api/v1/cordons").json()["cordons"]) {
             assert_eq!(text(&cordon["host"]), faulty);

@@ -3,7 +3,7 @@
 use gpuherd::sharing::profiles;
 
 use super::*;
-use crate::sharing::GIB;
+use crate::fixtures::GIB;
 
 #[test]
 fn two_light_jobs_could_free_a_gpu_and_a_later_run_has_their_profile() {

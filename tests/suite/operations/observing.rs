@@ -8,10 +8,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use reqwest::Method;
 use serde_json::{Value, json};
-use sqlx::{Connection, Executor, PgConnection};
 
 use crate::access::another_organisation;
-use crate::fixtures::{INGEST, idle_batch, past_hour};
+use crate::fixtures::{INGEST, TableLock, idle_batch, past_hour};
 
 const METRICS_TOKEN: &str = "a-token-for-prometheus-of-32-letters";
 
@@ -122,11 +121,7 @@ fn the_status_shows_late_samples_stuck_rollups_and_the_disk() {
     let server = Server::start(&["serve"]);
     let status = || server.api.get("/api/v1/status").json();
     assert_eq!(status()["ingest_lag_seconds"], Value::Null);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let mut db = runtime
-        .block_on(PgConnection::connect(&Server::database_url_in(server.data_dir())))
-        .unwrap();
-    runtime.block_on(db.execute("BEGIN; LOCK rollups IN EXCLUSIVE MODE")).unwrap();
+    let lock = TableLock::take(&server, "LOCK rollups IN EXCLUSIVE MODE");
     server.api.post(INGEST, &idle_batch("a", &[past_hour()])).json();
     let behind = eventually(status, |now| now["rollup_lag_seconds"].as_f64() > Some(2.0));
     assert!(
@@ -138,7 +133,7 @@ fn the_status_shows_late_samples_stuck_rollups_and_the_disk() {
             && disk["free_bytes"].as_i64() > Some(0)
     );
 
-    runtime.block_on(db.close()).unwrap();
+    lock.release();
     server.api.post(INGEST, &idle_batch("a", &[Utc::now().timestamp() + 60])).json();
     eventually(status, |now| now["rollup_lag_seconds"] == 0.0 && now["ingest_lag_seconds"] == 0.0);
 }

@@ -8,10 +8,9 @@ use gpuherd::telemetry::DAY;
 use gpuherd_tests::{ADMIN_TOKEN, Receiver, Server, Visitor, eventually, python_tool, repository};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use sqlx::{Connection, Executor, PgConnection};
 
 use crate::access::another_organisation;
-use crate::fixtures::{INGEST, block_on, funnel_with, idle_batch, past_hour};
+use crate::fixtures::{INGEST, TableLock, funnel_with, idle_batch, past_hour};
 use crate::scheduler::{ask, equip};
 use crate::site::Site;
 
@@ -138,26 +137,18 @@ fn a_query_ends_when_its_client_leaves_and_holds_up_no_push() {
         let sql = "SELECT '' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%FROM carbon_factors%'";
         server.select(sql).len()
     };
-    block_on(async {
-        let mut db =
-            PgConnection::connect(&Server::database_url_in(server.data_dir())).await.unwrap();
-        db.execute("BEGIN; LOCK carbon_factors").await.unwrap();
-        let request = format!(
-            "GET /api/v1/fleet HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n\r\n"
-        );
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                let clients = [(); 4].map(|()| send(&server, request.as_bytes()));
-                eventually(waiting, |&count| count == 4);
-                server.api.post(INGEST, &idle_batch("b", &[past_hour()])).json();
-                let started = "SELECT '' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND now() - query_start > '40 s'";
-                drop(clients);
-                // The deadline of a request would end them too, but later.
-                eventually(|| (waiting(), server.select(started).len()), |own| own.0 == 0 || own.1 > 0);
-                assert_eq!(waiting(), 0);
-            });
-        });
-    });
+    let _lock = TableLock::take(&server, "LOCK carbon_factors");
+    let request = format!(
+        "GET /api/v1/fleet HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n\r\n"
+    );
+    let clients = [(); 4].map(|()| send(&server, request.as_bytes()));
+    eventually(waiting, |&count| count == 4);
+    server.api.post(INGEST, &idle_batch("b", &[past_hour()])).json();
+    let started = "SELECT '' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND now() - query_start > '40 s'";
+    drop(clients);
+    // The deadline of a request would end them too, but later.
+    eventually(|| (waiting(), server.select(started).len()), |own| own.0 == 0 || own.1 > 0);
+    assert_eq!(waiting(), 0);
 }
 
 #[test]

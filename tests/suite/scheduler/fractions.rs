@@ -1,8 +1,8 @@
 //! Parts of a GPU, and MIG slices.
 
 use super::*;
-use crate::fixtures::{assert_figures, funnel_with};
-use crate::sharing::{GIB, PREDICT, PROBE, probe};
+use crate::fixtures::{GIB, assert_figures, funnel_with};
+use crate::sharing::{PREDICT, PROBE, probe};
 
 /// One GPU, which is the quota of `owner`.
 fn one_gpu() -> Server {

@@ -65,8 +65,7 @@ fn pools_form_from_what_hosts_report() {
     {
         api.post(INGEST, &batch).json();
     }
-    let personal = api.request(reqwest::Method::PATCH, "/api/v1/hosts/id-desk");
-    gpuherd_tests::Reply::to(personal.json(&json!({"life": "personal"}))).json();
+    api.patch("/api/v1/hosts/id-desk", &json!({"life": "personal"})).json();
     let pools = api.get("/api/v1/pools").json();
     assert_eq!(["gpus", "usable_gpus"].map(|field| each(&pools["pools"], field)), [[9, 1], [4, 1]]);
 

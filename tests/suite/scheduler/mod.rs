@@ -14,7 +14,7 @@ use gpuherd::clock::rfc3339;
 use gpuherd_tests::{Api, Server, eventually};
 use serde_json::{Value, json};
 
-use crate::fixtures::{H100, INGEST};
+use crate::fixtures::{H100, INGEST, each};
 
 pub const ALLOCATIONS: &str = "/api/v1/allocations";
 const SETTINGS: &str = "/api/v1/scheduler/settings";
@@ -77,8 +77,4 @@ fn now(api: &Api, allocation: &Value) -> Value {
 #[track_caller]
 fn once_in(api: &Api, allocation: &Value, state: &str) -> Value {
     eventually(|| now(api, allocation), |seen| seen["state"] == state)
-}
-
-fn each(list: &Value, field: &str) -> Vec<Value> {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
