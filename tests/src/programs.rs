@@ -2,9 +2,12 @@
 
 use std::env::{self, consts};
 use std::fs;
+use std::net::TcpListener;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -93,10 +96,14 @@ pub fn python_tool(name: &str) -> Command {
     Command::new(path)
 }
 
-/// For programs that cannot pick their own.
+/// For programs that cannot pick their own, or that start again on it. It is below the ports that the
+/// kernel hands out, and is not offered twice, so no other test takes it meanwhile.
 pub fn free_port() -> u16 {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a free port");
-    listener.local_addr().expect("an address").port()
+    const PORTS: Range<u16> = 20_000..32_000;
+    static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..PORTS.len()).into());
+    let next = || PORTS.start + (NEXT.fetch_add(1, Ordering::Relaxed) % PORTS.len()) as u16;
+    let mut ports = std::iter::repeat_with(next).take(PORTS.len());
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a free port")
 }
 
 /// A process that is stopped when this is dropped. Its output is shown if the test fails.

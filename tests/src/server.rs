@@ -8,7 +8,7 @@ use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
-use crate::programs::set_clock;
+use crate::programs::{free_port, set_clock};
 use crate::{Api, Program, Running, data_dir};
 
 pub const ADMIN_TOKEN: &str = "a-bootstrap-token-of-32-characters";
@@ -37,7 +37,8 @@ impl Server {
             None => data_dir(),
         };
         let arguments = Vec::from_iter(arguments.iter().map(|&argument| argument.to_owned()));
-        let mut command = command(&arguments, "127.0.0.1:0", dir.path(), database_url.as_deref());
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut command = command(&arguments, &address, dir.path(), database_url.as_deref());
         let mut process = Running::start(&mut command);
         let url = process.printed_after("listening on ");
         let authority = fs::read(dir.path().join("ca.pem")).ok();
