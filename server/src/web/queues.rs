@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect};
-use gpuherd_protocol::clusters::JobState;
+use gpuherd_protocol::clusters::{JobState, System};
 use serde::Deserialize;
 
 use super::demand::{Gauge, gauges};
@@ -27,6 +27,7 @@ const ROWS: usize = 100;
 #[template(path = "queue.html")]
 struct QueuePage {
     viewer: Viewer,
+    /// This page from its first jobs.
     link: Link,
     query: JobQuery,
     clusters: Vec<Cluster>,
@@ -48,6 +49,11 @@ pub fn path(job: &ClusterJob) -> Option<String> {
     workload.or_else(|| job.allocation.as_ref().map(super::scheduler::allocation::path))
 }
 
+/// People know a Slurm job by its id, and a pod by its name.
+pub fn shows_id(job: &ClusterJob, clusters: &[Cluster]) -> bool {
+    clusters.iter().any(|own| own.name == job.cluster && own.system == System::Slurm)
+}
+
 pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQuery) -> PageResult {
     let parameters = Parameters::parse(query.as_deref());
     let query = parameters.job_query(ROWS)?;
@@ -59,7 +65,7 @@ pub async fn show(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
         clusters: registry::list(&app.store.pool, viewer.organisation, app.store.clock.unix())
             .await?,
         list: queue::list(&app.store, viewer.organisation, &query).await?,
-        link: Link::here(PATH, &parameters),
+        link: Link::here(PATH, &parameters).without(&["cursor"]),
         viewer,
         query,
     })

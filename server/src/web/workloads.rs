@@ -15,6 +15,7 @@ use super::{format, funnel, sharing};
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::clusters::queue::{self, ClusterJob, JobQuery};
+use crate::clusters::registry::{self, Cluster};
 use crate::error::{Error, Result};
 use crate::findings::Standing;
 use crate::findings::list::FindingQuery;
@@ -67,6 +68,7 @@ struct ListPage {
     table: WorkloadTable,
     /// In clusters' queues, for longest.
     waiting: Vec<ClusterJob>,
+    clusters: Vec<Cluster>,
 }
 
 #[derive(Template)]
@@ -135,7 +137,13 @@ pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
             .jobs
         }
     };
-    render(&ListPage { viewer, frame, table, waiting })
+    let clusters = match waiting.is_empty() {
+        true => Vec::new(),
+        false => {
+            registry::list(&app.store.pool, viewer.organisation, app.store.clock.unix()).await?
+        }
+    };
+    render(&ListPage { viewer, frame, table, waiting, clusters })
 }
 
 pub async fn show(
