@@ -3,12 +3,14 @@
 use askama::Template;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::{format, turn};
 use crate::accounts::organisations::Organisation;
+use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
 use crate::error::Error;
 use crate::upload::Upload;
@@ -102,4 +104,12 @@ impl<T: DeserializeOwned> FromRequest<App> for Submitted<T> {
 #[derive(Deserialize)]
 pub struct RowForm {
     pub id: i64,
+}
+
+impl RowForm {
+    /// Puts what was done to the row in the audit log, and goes back to its list.
+    pub async fn done(self, app: &App, viewer: &Viewer, action: &str, list: &str) -> PageResult {
+        app.audit(viewer, action, &json!({"id": self.id})).await;
+        Ok(Redirect::to(list).into_response())
+    }
 }

@@ -157,7 +157,7 @@ pub async fn apply_quotas(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     quotas::suggested(app.services(), &viewer, row.id, true).await?;
-    Ok(Redirect::to(&format!("{PATH}/{}", row.id)).into_response())
+    Ok(to_run(row.id))
 }
 
 fn subject(question: &Question) -> String {

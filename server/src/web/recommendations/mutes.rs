@@ -2,7 +2,6 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use chrono::TimeDelta;
-use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -72,8 +71,7 @@ pub async fn delete(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     mutes::delete(&app.store, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "mute.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "mute.delete", PATH).await
 }
 
 fn title(rule: Option<&str>) -> &str {

@@ -2,7 +2,6 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::allocations::{Cordon, NewCordon};
@@ -76,6 +75,5 @@ pub async fn lift(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     app.scheduler.run(viewer.organisation, move |state| state.uncordon(row.id)).await?;
-    app.audit(&viewer, "cordon.lift", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "cordon.lift", PATH).await
 }

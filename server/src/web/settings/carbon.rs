@@ -2,7 +2,6 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -76,6 +75,5 @@ pub async fn delete(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     carbon::delete(&app.store.pool, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "carbon_factor.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "carbon_factor.delete", PATH).await
 }

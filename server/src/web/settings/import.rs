@@ -2,8 +2,7 @@
 
 use askama::Template;
 use axum::extract::{RawQuery, Request, State};
-use axum::response::{IntoResponse, Redirect};
-use serde_json::json;
+use axum::response::IntoResponse;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -81,6 +80,5 @@ pub async fn delete_trace(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     traces::delete(&app.store.pool, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "trace.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "trace.delete", PATH).await
 }

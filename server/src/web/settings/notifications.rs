@@ -1,7 +1,6 @@
 use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect};
-use serde_json::json;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -114,8 +113,7 @@ pub async fn delete(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     destinations::delete(&app.store, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "destination.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "destination.delete", PATH).await
 }
 
 fn label(kind: &DestinationKind) -> &'static str {

@@ -3,7 +3,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use chrono::{DateTime, Days, Utc};
 use chrono_tz::Tz;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::accounts::sign_ins::Viewer;
 use crate::app::App;
@@ -110,9 +110,19 @@ fn commitment(form: &Fields, zone: Tz) -> Result<NewCommitment> {
     })
 }
 
-async fn conclude(app: &App, viewer: Viewer, form: Fields, outcome: Result<()>) -> PageResult {
-    let Err(error) = outcome else {
-        return Ok(Redirect::to(local_path(&form.or("back", PATH))).into_response());
+async fn conclude(
+    app: &App,
+    viewer: Viewer,
+    form: Fields,
+    action: &str,
+    outcome: Result<impl Serialize + Sync>,
+) -> PageResult {
+    let error = match outcome {
+        Ok(made) => {
+            app.audit(&viewer, action, &made).await;
+            return Ok(Redirect::to(local_path(&form.or("back", PATH))).into_response());
+        }
+        Err(error) => error,
     };
     let page = PricesPage::load(app, viewer, form).await?;
     render_refusal(error, |why| PricesPage { refusal: Some(why), ..page })
@@ -128,14 +138,10 @@ pub async fn create(
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
     let (pool, organisation) = (&app.store.pool, viewer.organisation);
-    let outcome = async {
-        let new = price(&form, settings::get(pool, organisation).await?.time_zone)?;
-        let made = prices::create(pool, organisation, new, app.store.clock.now()).await?;
-        app.audit(&viewer, "price.create", &made).await;
-        Ok(())
-    };
-    let outcome = outcome.await;
-    conclude(&app, viewer, form, outcome).await
+    let zone = settings::get(pool, organisation).await?.time_zone;
+    let now = app.store.clock.now();
+    let made = async { prices::create(pool, organisation, price(&form, zone)?, now).await }.await;
+    conclude(&app, viewer, form, "price.create", made).await
 }
 
 pub async fn commit(
@@ -144,18 +150,10 @@ pub async fn commit(
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
     let (pool, organisation) = (&app.store.pool, viewer.organisation);
-    let outcome = async {
-        let new = commitment(&form, settings::get(pool, organisation).await?.time_zone)?;
-        app.audit(
-            &viewer,
-            "commitment.create",
-            &commitments::create(pool, organisation, new).await?,
-        )
-        .await;
-        Ok(())
-    };
-    let outcome = outcome.await;
-    conclude(&app, viewer, form, outcome).await
+    let zone = settings::get(pool, organisation).await?.time_zone;
+    let made =
+        async { commitments::create(pool, organisation, commitment(&form, zone)?).await }.await;
+    conclude(&app, viewer, form, "commitment.create", made).await
 }
 
 pub async fn delete(
@@ -164,8 +162,7 @@ pub async fn delete(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     prices::delete(&app.store.pool, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "price.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "price.delete", PATH).await
 }
 
 pub async fn delete_commitment(
@@ -174,6 +171,5 @@ pub async fn delete_commitment(
     Submitted(row): Submitted<RowForm>,
 ) -> PageResult {
     commitments::delete(&app.store.pool, viewer.organisation, row.id).await?;
-    app.audit(&viewer, "commitment.delete", &json!({"id": row.id})).await;
-    Ok(Redirect::to(PATH).into_response())
+    row.done(&app, &viewer, "commitment.delete", PATH).await
 }

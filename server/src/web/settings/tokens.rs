@@ -77,8 +77,7 @@ pub async fn create(
     viewer: Viewer,
     Submitted(form): Submitted<Fields>,
 ) -> PageResult {
-    let (now, days) =
-        (app.store.clock.now(), form.optional("days").map(|_| form.whole("days")).transpose()?);
+    let (now, days) = (app.store.clock.now(), form.optional_whole("days")?);
     let new = NewToken {
         name: form.get("name").into(),
         scopes: Permission::ALL
