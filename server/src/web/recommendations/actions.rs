@@ -93,6 +93,13 @@ pub async fn undo(
     Ok(Redirect::to(local_path(back.as_deref().unwrap_or(PATH))).into_response())
 }
 
+impl ActionsPage {
+    /// Both policies' forms have a `mode`.
+    fn shown_mode<'a>(&'a self, policy: &str, set: &'a str) -> &'a str {
+        if self.form.get("policy") == policy { self.form.get("mode") } else { set }
+    }
+}
+
 fn label(mode: &Mode) -> &'static str {
     match mode {
         Mode::Off => "Off",

@@ -150,10 +150,25 @@ pub async fn save_settings(
 ) -> PageResult {
     let saved =
         app.scheduler.run(viewer.organisation, move |state| state.change_settings(change)).await;
-    answer(&app, viewer, Fields::new(), "scheduler_settings.change", saved).await
+    let typed = [
+        ("min_runtime_seconds", change.min_runtime_seconds),
+        ("max_grace_seconds", change.max_grace_seconds),
+        ("hold_after_seconds", change.hold_after_seconds),
+        ("max_evictions", change.max_evictions),
+        ("usage_half_life_seconds", change.usage_half_life_seconds),
+    ];
+    let typed = Fields::from_iter(
+        typed.into_iter().filter_map(|(name, number)| Some((name.to_owned(), number?.to_string()))),
+    );
+    answer(&app, viewer, typed, "scheduler_settings.change", saved).await
 }
 
 impl QuotasPage {
+    /// What was typed, or else what is set.
+    fn setting(&self, name: &str, set: impl std::fmt::Display) -> String {
+        self.fields.get(name).cloned().unwrap_or_else(|| set.to_string())
+    }
+
     fn edit_link(team: &Team) -> Link {
         Link::to(PATH).and("name", &team.name)
     }

@@ -18,17 +18,27 @@ pub const PATH: &str = "/settings/organisation";
 #[template(path = "settings/organisation.html")]
 struct OrganisationPage {
     viewer: Viewer,
+    /// The name and costs, when they were refused.
+    form: Fields,
     refusal: Option<String>,
 }
 
-pub async fn show(Admin(viewer): Admin) -> PageResult {
-    render(&OrganisationPage { viewer, refusal: None })
+impl OrganisationPage {
+    fn hides_costs(&self) -> bool {
+        self.form.optional("costs").map_or(self.viewer.home.hides_costs, |own| own == "admins")
+    }
 }
 
-fn conclude(viewer: Viewer, outcome: Result<()>, path: &str) -> PageResult {
+pub async fn show(Admin(viewer): Admin) -> PageResult {
+    render(&OrganisationPage { viewer, form: Fields::default(), refusal: None })
+}
+
+fn conclude(viewer: Viewer, form: Fields, outcome: Result<()>, path: &str) -> PageResult {
     match outcome {
         Ok(()) => Ok(Redirect::to(path).into_response()),
-        Err(error) => render_refusal(error, |why| OrganisationPage { viewer, refusal: Some(why) }),
+        Err(error) => {
+            render_refusal(error, |why| OrganisationPage { viewer, form, refusal: Some(why) })
+        }
     }
 }
 
@@ -42,7 +52,7 @@ pub async fn save(
         hides_costs: Some(form.get("costs") == "admins"),
     };
     let saved = organisations::change(&app.store.pool, &viewer, change).await;
-    conclude(viewer, saved.map(drop), PATH)
+    conclude(viewer, form, saved.map(drop), PATH)
 }
 
 pub async fn export(
@@ -65,5 +75,5 @@ pub async fn delete(
 ) -> PageResult {
     let deleted =
         deletion::delete(&app.store.pool, &viewer, form.get("name"), app.store.clock.now()).await;
-    conclude(viewer, deleted, "/")
+    conclude(viewer, Fields::default(), deleted, "/")
 }
