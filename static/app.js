@@ -55,14 +55,34 @@ document.addEventListener("keydown", (event) => {
   switcher.querySelector("summary").focus();
 });
 
+/** The server gives up on a request after this. A viewer may also stop the browser, which tells no script. */
+const LONGEST_REQUEST_MS = 45_000;
+/** The form that the browser is posting. */
+let sending = null;
+
+function markSending(form) {
+  sending = form;
+  document.body.classList.toggle("busy", form !== null);
+}
+
+addEventListener("pageshow", ({ persisted }) => persisted && markSending(null));
+
 document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  const question = form.dataset.confirm;
+  // A second click would make a second token, or find its row gone.
+  if (form === sending || (question && !confirm(question))) return event.preventDefault();
+  if (form.getAttribute("method") !== "post") return;
+  // live.js and import.js show their own progress, and a download leaves the page as it is.
+  if (!event.defaultPrevented && !form.closest("#page, [data-download]")) {
+    markSending(form);
+    setTimeout(() => form === sending && markSending(null), LONGEST_REQUEST_MS);
+  }
   // Another tab may have switched to another organisation, and the server then refuses the form.
   const organisation = document.querySelector("[data-organisation]")?.dataset.organisation;
-  if (organisation && event.target.getAttribute("method") === "post") {
-    const action = new URL(event.target.getAttribute("action"), location);
+  if (organisation) {
+    const action = new URL(form.getAttribute("action"), location);
     action.searchParams.set("organisation", organisation);
-    event.target.setAttribute("action", action.pathname + action.search);
+    form.setAttribute("action", action.pathname + action.search);
   }
 });

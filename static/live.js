@@ -6,6 +6,8 @@
   const TIME_AND_FILTERS = ["window", "from", "to", "tag", "untagged"];
   /** Regions cost as much as the page, and change more slowly. */
   const REGION_REFRESH_MS = 60_000;
+  /** After a failure, on a page that does not refresh by itself. */
+  const RETRY_SECONDS = 15;
 
   /** The address of what is on the screen. */
   let shown = new URL(location.href);
@@ -53,10 +55,12 @@
     // At once, so that a second quick change builds on the first.
     if (how === "go" && !body && url.href !== location.href) history.pushState(null, "", url);
     document.body.classList.toggle("busy", asked);
+    if (asked) byId("refused").hidden = true;
     try {
       const headers = { "HX-Request": "true", "HX-Target": part };
       const response = await fetch(url, { method: body ? "POST" : "GET", body, headers, signal: own.signal });
       const text = await response.text();
+      if (body && !response.ok) return showRefusal(text);
       const elsewhere = new URL(response.url).pathname !== location.pathname;
       // The sign-in page, or the page that says what is wrong with this address.
       if (response.headers.has("hx-refresh") || elsewhere || (asked && !response.ok)) return location.reload();
@@ -78,6 +82,13 @@
     }
   }
 
+  /** Why a form was refused, from the error page that answered it. */
+  function showRefusal(text) {
+    const problem = new DOMParser().parseFromString(text, "text/html").getElementById("problem");
+    byId("refused").textContent = problem?.textContent ?? "The server did not answer. Load the page again to see where things stand.";
+    byId("refused").hidden = false;
+  }
+
   function refresh() {
     // A tab that nobody is looking at need not keep the server busy.
     if (document.hidden || request) schedule();
@@ -86,7 +97,7 @@
 
   function schedule() {
     clearTimeout(timer);
-    const seconds = Number(byId("page").dataset.refresh);
+    const seconds = Number(byId("page").dataset.refresh) || (byId("stale").hidden ? 0 : RETRY_SECONDS);
     if (seconds > 0) timer = setTimeout(refresh, seconds * 1000);
   }
 
@@ -116,6 +127,7 @@
     last?.request.abort();
     const own = { url, time: Date.now(), request: new AbortController() };
     regions.set(region, own);
+    if (last && last.url !== url) region.ariaBusy = true;
     try {
       const response = await fetch(url, { headers: { "HX-Request": "true" }, signal: own.request.signal });
       const text = await response.text();
@@ -125,8 +137,11 @@
     } catch {
       if (own.request.signal.aborted) return;
       regions.delete(region);
+      for (const note of region.querySelectorAll("[data-pending]")) note.textContent = "This did not load. It will be tried again.";
       byId("stale").hidden = false;
+      schedule();
     }
+    region.ariaBusy = null;
   }
 
   function movePanelFocus() {

@@ -31,7 +31,7 @@ use crate::download::Download;
 use crate::error::Result;
 use crate::findings::Kind;
 use crate::findings::list::FindingQuery;
-use crate::fleet::{self, Derived, Facet, Fleet, Funnel, Grouping, Measure, Order, Question};
+use crate::fleet::{self, Derived, Fleet, Funnel, Grouping, Measure, Order, Question};
 use crate::parameters::not_one_of;
 use crate::telemetry::tags;
 
@@ -103,8 +103,6 @@ struct FleetPage {
     inventory: Inventory,
     findings: Shortlist,
     panel: Panel,
-    /// The quick filters' counts load by themselves, and until then they have only their names.
-    facets: [Facet; 8],
 }
 
 pub async fn show(
@@ -159,12 +157,6 @@ pub async fn show(
         inventory,
         findings,
         keys,
-        facets: fleet::QUICK_FILTERS.map(|(key, label)| Facet {
-            key,
-            label,
-            values: Vec::new(),
-            value_count: 0,
-        }),
         viewer,
         frame,
         settings,
