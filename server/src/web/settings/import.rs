@@ -24,7 +24,7 @@ const KINDS: [(FileOf, &str, &str, &str); 5] = [
      "model,provider,per_gpu_hour,from,to,committed_gpus\nH100,aws,6.88,,,\nH100,aws,4.10,2026-01-01,2026-12-31,64"),
     (FileOf::Quotas, "Quotas", "A row sets one team's quota in one pool. With one pool, the cluster and the model can be left out.",
      "team,cluster,model,gpus\nvision,east,H100,16"),
-    (FileOf::TeamRules, "Team mappings", "They give a team to a user, a namespace or an account, in history too.",
+    (FileOf::TeamRules, "Team rules", "They give a team to a user, a namespace or an account, in history too.",
      "namespace,team\nml-vision,vision\nasr-*,speech"),
     (FileOf::HostTags, "Host tags", "Each column is a tag, in history too. An empty cell removes it, and a tag that the agent sends wins.",
      "host,cost_center,rack\ngpu-01,4711,r1"),

@@ -89,7 +89,7 @@ fn ask(parameters: &Parameters, rows: &[usize]) -> Result<Question> {
                 .filter(|name| !name.is_empty() && workload.is_none()),
             workload,
             graphics_activity_percent: number("activity", own("busy"))?,
-            dram_activity_percent: number("memory bandwidth", own("dram"))?,
+            dram_activity_percent: number("DRAM", own("dram"))?,
             memory_used_bytes: number("peak memory", own("gib"))?.map(|gib| gib * GIB),
             latency_critical: !own("critical").is_empty(),
             ..Neighbour::default()
