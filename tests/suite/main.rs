@@ -35,5 +35,6 @@ mod sharing;
 mod site;
 mod standby;
 mod tls;
+mod walks;
 mod what_if;
 mod workloads;

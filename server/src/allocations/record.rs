@@ -74,6 +74,8 @@ pub struct Held {
 pub struct Listing {
     pub states: Vec<State>,
     pub team: Option<String>,
+    /// A whole id, team or tag value, or a part of a name.
+    pub search: Option<String>,
     pub before: Option<JobId>,
     pub limit: usize,
 }
@@ -176,23 +178,23 @@ pub async fn list(
     organisation: OrganisationId,
     listing: &Listing,
 ) -> Result<Vec<Record>> {
-    // The first spells out the condition of the index of live allocations.
-    let query = sqlx::query_as(match listing.states.contains(&State::Ended) {
-        false => {
-            "SELECT * FROM allocations WHERE organisation_id = $1 AND id < $2 AND state <> 'ended'
-               AND state = ANY($3) AND (team = $4 OR $4 IS NULL) ORDER BY id DESC LIMIT $5"
-        }
-        true => {
-            "SELECT * FROM allocations WHERE organisation_id = $1 AND id < $2
-               AND state = ANY($3) AND (team = $4 OR $4 IS NULL) ORDER BY id DESC LIMIT $5"
-        }
-    });
+    // It spells out the condition of the index of live allocations.
+    let live = if listing.states.contains(&State::Ended) { "" } else { "AND state <> 'ended'" };
+    let query = sqlx::query_as(sqlx::AssertSqlSafe(format!(
+        "SELECT * FROM allocations WHERE organisation_id = $1 AND id < $2 {live}
+           AND state = ANY($3) AND (team = $4 OR $4 IS NULL)
+           AND ($6::text IS NULL OR lower($6) IN (id::text, lower(team))
+                OR strpos(lower(request ->> 'name'), lower($6)) > 0
+                OR EXISTS (SELECT FROM jsonb_each_text(request -> 'tags') WHERE lower(value) = lower($6)))
+         ORDER BY id DESC LIMIT $5"
+    )));
     let query = query
         .bind(organisation)
         .bind(listing.before.map_or(i64::MAX, |id| id as i64))
         .bind(Vec::from_iter(listing.states.iter().map(|state| state.name())))
         .bind(&listing.team)
-        .bind(listing.limit as i64);
+        .bind(listing.limit as i64)
+        .bind(&listing.search);
     Ok(query.fetch_all(db).await?)
 }
 

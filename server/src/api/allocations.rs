@@ -13,6 +13,7 @@ use crate::allocations::{self, DryRun, Listing};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::parameters::not_one_of;
+use crate::parameters::storable;
 
 const KEY_BYTES: usize = 255;
 
@@ -69,17 +70,19 @@ pub async fn preview_allocation(
 /// Allocations, newest first.
 #[utoipa::path(get, path = "/api/v1/allocations", tag = "allocations",
     params(Paging, ("team" = Option<String>, Query),
+           ("q" = Option<String>, Query, description = "A whole id, team or tag value, such as a user, or a part of a name"),
            ("state" = Option<Vec<Stage>>, Query, description = "By default all but `ended`")),
     responses((status = 200, description = "One page", body = AllocationList)))]
 pub async fn list_allocations(
     State(app): State<App>,
     asked: Asked,
 ) -> Result<Json<AllocationList>, Problem> {
-    let parameters = asked.only(&["team", "state", "limit", "cursor"])?;
+    let parameters = asked.only(&["team", "q", "state", "limit", "cursor"])?;
     let states = parameters.choices("state", &Stage::ALL, Stage::name)?;
     let listing = Listing {
         states: if states.is_empty() { Stage::LIVE.into() } else { states },
         team: asked.team_to_list(parameters.get("team"))?,
+        search: parameters.get("q").map(str::trim).filter(|text| !text.is_empty()).map(storable),
         before: parameters.number("cursor")?.map(i64::cast_unsigned),
         limit: selection::limit(&parameters)?,
     };

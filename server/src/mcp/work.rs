@@ -146,6 +146,7 @@ impl Ask for Waits {
                 let listing = Listing {
                     states: vec![State::Queued],
                     team: text(self.team),
+                    search: None,
                     before: None,
                     limit: ROWS.0,
                 };

@@ -157,7 +157,13 @@ fn apply(state: &mut State, mut action: Action) -> Result<Action> {
     match (&mut action.target, action.kind) {
         (Target::Hardware(hardware), ActionKind::Cordon) => {
             let new = drain(hardware, format!("hardware fault (finding {})", action.finding));
-            hardware.cordon = Some(state.cordon_for(Some(action.finding), new)?.id);
+            let cordon = state.cordon_for(Some(action.finding), new)?;
+            (hardware.cordon, hardware.allocations) = (Some(cordon.id), state.under(&cordon));
+            action.text += &match hardware.allocations[..] {
+                [] => " No allocation was on it.".into(),
+                [id] => format!(" Allocation {id} was on it."),
+                ref all => format!(" {} allocations were on it.", all.len()),
+            };
         }
         (Target::Hardware(hardware), _) => lift(state, hardware),
         (&mut Target::Allocation { allocation }, ActionKind::Reclaim) => state.reclaim(allocation),

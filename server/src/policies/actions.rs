@@ -68,6 +68,10 @@ pub struct Hardware {
     pub device: Option<String>,
     /// Its id, where one was made.
     pub cordon: Option<i64>,
+    /// Those that were on it when it was cordoned.
+    #[serde(default)]
+    #[schema(value_type = Vec<u64>)]
+    pub allocations: Vec<JobId>,
     /// In the last week, since a person last cleared it.
     pub faults: u32,
     pub last_fault_at: DateTime<Utc>,
@@ -112,6 +116,15 @@ impl ActionKind {
 }
 
 impl Action {
+    /// The allocations that it is about, or that it moved.
+    pub fn allocations(&self) -> &[JobId] {
+        match &self.target {
+            Target::Allocation { allocation } => std::slice::from_ref(allocation),
+            Target::Hardware(own) if self.kind == ActionKind::Cordon => &own.allocations,
+            Target::Hardware(_) => &[],
+        }
+    }
+
     /// In force from now. It gets its id when it is stored.
     pub(super) fn new(
         kind: ActionKind,

@@ -230,6 +230,7 @@ impl<'a> Scene<'a> {
             host_id: host.id.clone(),
             device: if let Place::Device(_, uuid) = place { Some(uuid.into()) } else { None },
             cordon: None,
+            allocations: Vec::new(),
             faults: 1 + before.map_or(0, |own| own.faults),
             last_fault_at: from_unix(trouble.last),
         }

@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{Path, RawQuery, State};
 use gpuherd_protocol::Metric;
 use gpuherd_protocol::clusters::JobState;
+use gpuherd_protocol::scheduling::{Allocation, State as Stage};
 
 use super::cell::{Cell, Tile};
 use super::chart::Chart;
@@ -13,6 +14,7 @@ use super::page::{self, PageResult, render};
 use super::recommendations::Shortlist;
 use super::{format, funnel, sharing};
 use crate::accounts::sign_ins::Viewer;
+use crate::allocations::Listing;
 use crate::app::App;
 use crate::clusters::queue::{self, ClusterJob, JobQuery};
 use crate::clusters::registry::{self, Cluster};
@@ -69,6 +71,8 @@ struct ListPage {
     /// In clusters' queues, for longest.
     waiting: Vec<ClusterJob>,
     clusters: Vec<Cluster>,
+    /// Those of the scheduler's that a search finds.
+    queued: Vec<Allocation>,
 }
 
 #[derive(Template)]
@@ -125,6 +129,14 @@ pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
         .parameters
         .pairs()
         .any(|(name, _)| name != "q" && crate::parameters::FILTER.contains(&name));
+    let mut queued = Vec::new();
+    if search.is_some() && !is_filtered {
+        let (states, search) = (vec![Stage::Queued], search.clone());
+        let listing = Listing { states, team: None, search, before: None, limit: WAITING_ROWS };
+        queued = app.scheduler.list(viewer.organisation, listing).await?.allocations;
+        // A cluster's job shows as itself.
+        queued.retain(|own| own.workloads.is_empty());
+    }
     let waiting = match is_filtered {
         true => Vec::new(),
         false => {
@@ -143,7 +155,7 @@ pub async fn list(State(app): State<App>, viewer: Viewer, RawQuery(query): RawQu
             registry::list(&app.store.pool, viewer.organisation, app.store.clock.unix()).await?
         }
     };
-    render(&ListPage { viewer, frame, table, waiting, clusters })
+    render(&ListPage { viewer, frame, table, waiting, clusters, queued })
 }
 
 pub async fn show(

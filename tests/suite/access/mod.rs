@@ -6,7 +6,7 @@ mod locks;
 mod organisations;
 mod people;
 mod routes;
-mod single_sign_on;
+pub mod single_sign_on;
 mod walk;
 
 use gpuherd_tests::{Api, Server, Visitor};
@@ -26,7 +26,7 @@ fn token(admin: &Api, mut terms: Value) -> Api {
     admin.with_token(admin.post(TOKENS, &terms).json()["secret"].as_str())
 }
 
-fn member(server: &Server, admin: &Api, email: &str, role: &str, teams: &[&str]) -> Visitor {
+pub fn member(server: &Server, admin: &Api, email: &str, role: &str, teams: &[&str]) -> Visitor {
     let made =
         admin.post("/api/v1/invitations", &json!({"email": email, "role": role, "teams": teams}));
     Visitor::invited(server, made.json()["url"].as_str().unwrap())

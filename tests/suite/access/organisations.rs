@@ -1,13 +1,15 @@
 //! Sign-up, export and deletion.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gpuherd::database::tables;
 use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor, eventually};
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{another_organisation, member};
-use crate::fixtures::{INGEST, between, funnel_with, hour_from, idle_batch, past_hour};
+use super::{TOKENS, another_organisation, member};
+use crate::fixtures::{INGEST, TableLock, between, funnel_with, hour_from, idle_batch, past_hour};
 use crate::scheduler::{ask, equip};
 use crate::site::Site;
 
@@ -65,6 +67,21 @@ fn an_export_has_readable_data_and_no_secret() {
         (&reading["metrics"]["power_watts"], &reading["parts"][0]["state"]),
         (&json!(500.0), &json!("active"))
     );
+}
+
+#[test]
+fn an_export_ends_when_its_token_is_revoked() {
+    let server = Server::start(&["serve"]);
+    let made = server.api.post(TOKENS, &json!({"name": "export", "kind": "admin"})).json();
+    let lock = TableLock::take(&server, "LOCK TABLE samples");
+    let reader = server.api.with_token(made["secret"].as_str());
+    let export = reader.request(Method::GET, "/api/v1/organisation/export").send().unwrap();
+    assert_eq!(export.status(), 200);
+    server.api.delete(&format!("{TOKENS}/{}", made["id"]));
+    // For so long an export trusts its last look at the token.
+    std::thread::sleep(Duration::from_secs(5));
+    lock.release();
+    assert!(export.text().is_err_and(|why| !why.is_timeout()));
 }
 
 #[test]

@@ -8,15 +8,15 @@ use super::another_organisation;
 
 const RULES: &str = "/api/v1/group-rules";
 
-struct Company {
-    server: Server,
+pub struct Company {
+    pub server: Server,
     provider: IdentityProvider,
     admin: Visitor,
 }
 
 impl Company {
-    fn start() -> Self {
-        let (mut server, provider) = (Server::start(&["serve"]), IdentityProvider::start());
+    pub fn start(arguments: &[&str]) -> Self {
+        let (mut server, provider) = (Server::start(arguments), IdentityProvider::start());
         let admin = Visitor::first_admin(&mut server);
         let [id, secret] = provider.register(&format!("{}/sign-in/callback", server.url));
         let file = server.data_dir().join("client-secret");
@@ -49,7 +49,7 @@ impl Company {
         self.provider.authorise(there.header("location"), subject).replace(&self.server.url, "")
     }
 
-    fn sign_on(&self, visitor: &mut Visitor, subject: &str, claims: &Value) -> Reply {
+    pub fn sign_on(&self, visitor: &mut Visitor, subject: &str, claims: &Value) -> Reply {
         let back = self.callback(visitor, subject, claims);
         visitor.open(&back)
     }
@@ -63,7 +63,7 @@ impl Company {
 
 #[test]
 fn groups_give_roles_and_teams_at_each_sign_on() {
-    let company = Company::start();
+    let company = Company::start(&["serve"]);
     let (_, annex) = another_organisation(&company.server, "annex");
     annex.put(RULES, &json!({"group": "*", "role": "viewer"})).assert_problem(403, &["operator"]);
     let (mut visitor, email) = (Visitor::of(&company.server), "user-1@example.com");
@@ -103,7 +103,7 @@ fn groups_give_roles_and_teams_at_each_sign_on() {
 
 #[test]
 fn a_forged_replayed_or_borrowed_answer_signs_nobody_in() {
-    let company = Company::start();
+    let company = Company::start(&["serve"]);
     let (mut visitor, claims) =
         (Visitor::of(&company.server), json!({"email": "user-1@example.com", "groups": ["staff"]}));
     let back = company.callback(&mut visitor, "u1", &claims);

@@ -150,7 +150,8 @@ fn batch(host: usize, began: i64, (from, to): (i64, i64), planted: &[Planted]) -
     let said = Host { id: name.clone(), name, managed_by: Some("slurm".into()), ..Host::default() };
     let mut batch = Batch { host: said, devices, ..Batch::default() };
     for time in (from..=to).step_by(STEP as usize).skip(1) {
-        let (age, mut rng) = (time - began - 1, Rng::with_seed((time - began) as u64 + host as u64));
+        let (age, mut rng) =
+            (time - began - 1, Rng::with_seed((time - began) as u64 + host as u64));
         let fault = planted.iter().find(|own| own.host == host && own.during.contains(&age));
         let (rule, _, touched, readings) =
             fault.map_or(("", 0, 0..0, &[][..]), |own| own.fault.clone());

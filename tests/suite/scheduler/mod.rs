@@ -5,7 +5,6 @@ mod failures;
 mod fractions;
 mod funnel;
 mod generated;
-mod lab;
 mod replicas;
 mod routes;
 

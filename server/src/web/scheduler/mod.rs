@@ -159,7 +159,7 @@ fn from_key(key: &str) -> Option<PoolName> {
     serde_json::from_slice(&hex::decode(key).ok()?).ok()
 }
 
-fn hosts(allocation: &Allocation) -> String {
+pub fn hosts(allocation: &Allocation) -> String {
     match &allocation.placement[..] {
         [first, _, _, ..] => format!("{} and {} more", first.host, allocation.placement.len() - 1),
         few => Vec::from_iter(few.iter().map(|place| place.host.as_str())).join(", "),
@@ -167,7 +167,7 @@ fn hosts(allocation: &Allocation) -> String {
 }
 
 /// A badge's class and words.
-fn standing(allocation: &Allocation) -> (&'static str, &'static str) {
+pub fn standing(allocation: &Allocation) -> (&'static str, &'static str) {
     match allocation.state {
         Stage::Queued => ("", "Queued"),
         Stage::Running if allocation.preemptible => ("", "Borrowing"),

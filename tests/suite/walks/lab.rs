@@ -1,14 +1,10 @@
 //! One machine with four GPUs and two groups, set up from the pages alone.
 
-use gpuherd_tests::{Agent, Program, Running, Visitor};
+use gpuherd_tests::{Agent, Program, Running, Server, Visitor, eventually};
+use serde_json::json;
 
-use super::*;
-
-/// The word that begins so.
-fn word<'a>(page: &'a str, start: &str) -> &'a str {
-    let rest = &page[page.find(start).unwrap_or_else(|| panic!("no {start} in {page}"))..];
-    rest.split([' ', '"', '<', '\n']).next().unwrap()
-}
+use super::word;
+use crate::fixtures::each;
 
 #[test]
 fn two_groups_share_one_machine() {
@@ -22,7 +18,7 @@ fn two_groups_share_one_machine() {
 
     let has_pool = |page: &String| page.contains("0 of 4 GPUs are in quotas");
     let form = eventually(|| admin.open("/scheduler/quotas").text, has_pool);
-    server.api.put(SETTINGS, &json!({"min_runtime_seconds": 0})).json();
+    server.api.put("/api/v1/scheduler/settings", &json!({"min_runtime_seconds": 0})).json();
     let mut run = |team: &str, gpus: &str| {
         admin.submit("/scheduler/quotas", &[("name", team), (word(&form, "gpus-7b"), "2")]);
         let token = [("name", team), ("team", team), ("schedule", "on")];
