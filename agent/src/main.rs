@@ -139,7 +139,7 @@ fn run(flags: &RunFlags) -> Result<()> {
     let sampling = settings::sampling(&flags.sampling, State::writing)?;
     let exporter = delivery.metrics_address.map(Exporter::listen).transpose()?;
     info!(
-        "sampling {} every {} s for {}; {} samples wait in {}",
+        "sampling {} every {} s for {}; samples that wait: {}, in {}",
         sampling.host.name,
         sampling.interval_seconds,
         delivery.connection.server,

@@ -1,4 +1,4 @@
-//! `make screenshots`: the README's pictures, taken from the demo.
+//! `make screenshots`: the pictures in `docs/images`, taken from the demo.
 
 use gpuherd_tests::{Browser, Server, eventually, repository};
 
@@ -14,7 +14,7 @@ fn main() -> std::io::Result<()> {
     let browser = Browser::on(&demo.url);
     browser.open(&link);
     for (name, scheme, height, path) in [
-        ("overview", "light", 1_350, "/"),
+        ("overview", "light", 640, "/"),
         ("fleet", "dark", 1_040, "/fleet?by=cluster&open=in%3Deast"),
         ("recommendations", "light", 900, "/recommendations"),
         ("scheduler", "light", 1_200, "/scheduler?window=6h"),

@@ -17,7 +17,8 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
         assert!(visitor.open(path).text.contains("Simulated data"), "{path}");
     }
     for story in gpuherd::demo::STORIES {
-        assert!(visitor.open(story.link).text.contains("id=\"inventory\""));
+        let page = visitor.open(story.link).text;
+        assert!(page.contains("id=\"inventory\"") || page.contains("Bad GPUs"), "{}", story.title);
     }
 
     let get = |path: &str| demo.api.get(path).json();

@@ -116,7 +116,7 @@ impl Courier {
         // The random half keeps a fleet from returning all at once.
         let least = (ceiling / 2).max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
         let pause = least + (ceiling / 2).mul_f64(self.jitter.f64());
-        warn!("{reason}; {} samples wait, and the next try is in {pause:.0?}", spool.waiting());
+        warn!("{reason}; the next try is in {pause:.0?}; samples that wait: {}", spool.waiting());
         pause
     }
 }

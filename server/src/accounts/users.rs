@@ -153,7 +153,7 @@ pub async fn change_password(
 async fn take(db: &mut PgConnection, email: &str, action: &str) -> Result<i32> {
     let email = checked_email(email)?;
     let query = sqlx::query_scalar("SELECT id FROM users WHERE email = $1 FOR UPDATE");
-    let unknown = || Error::NotFound(format!("{email} has no account; an admin can invite it"));
+    let unknown = || Error::NotFound(format!("{email} has no account; check its spelling"));
     let user = query.bind(&email).fetch_optional(&mut *db).await?.ok_or_else(unknown)?;
     attempts::forget(db, &email).await?;
     audit::insert_of_user(db, user, audit::OPERATOR, action, &email).await.map(|()| user)
@@ -180,10 +180,18 @@ pub async fn reset_password(
     Ok(password)
 }
 
-/// For the operator. It frees an address that somebody else has taken.
-pub async fn delete(pool: &PgPool, email: &str) -> Result<()> {
+/// For the operator. It frees an address that somebody else has taken, so it removes a last admin too.
+/// Returns the numbers of the organisations that then have none.
+pub async fn delete(pool: &PgPool, email: &str) -> Result<Vec<i32>> {
     let mut db = pool.begin().await?;
     let user = take(&mut db, email, "account.delete").await?;
-    sqlx::query("DELETE FROM users WHERE id = $1").bind(user).execute(&mut *db).await?;
-    Ok(db.commit().await?)
+    let query = sqlx::query_scalar(
+        "WITH deleted AS (DELETE FROM users WHERE id = $1)
+         SELECT organisation_id FROM members
+         WHERE role = 'admin' AND organisation_id IN (SELECT organisation_id FROM members WHERE user_id = $1)
+         GROUP BY organisation_id HAVING bool_and(user_id = $1) ORDER BY organisation_id",
+    );
+    let orphaned = query.bind(user).fetch_all(&mut *db).await?;
+    db.commit().await?;
+    Ok(orphaned)
 }

@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use foldhash::HashMap;
 use gpuherd_protocol::scheduling::{Reason, State as Stage};
 use gpuherd_scheduler::{
-    Action, Decision, JobId, Millis, Pace, Planner, PoolName, RecentUse, Snapshot,
+    Action, Cause, Decision, JobId, Millis, Pace, Planner, PoolName, RecentUse, Snapshot,
 };
 use rustc_hash::FxHashMap;
 
@@ -20,7 +20,7 @@ use super::events::Event;
 use super::known::Known;
 use super::layout::Layout;
 use super::loans::{self, Loan};
-use super::record::{self, Progress, Record};
+use super::record::{self, Held, Progress, Record};
 use super::terms::{Edited, Terms};
 use crate::sharing::pairings::Observation;
 use crate::telemetry::inventory::{InventoriedHost, Standings};
@@ -233,10 +233,18 @@ impl State {
             let site = Arc::clone(&layout.site);
             let status = planner.job(id).map(|job| job.status.clone());
             let parts = status.iter().flat_map(|status| &status.parts);
-            let parts = parts.map(|part| layout.held(part)).collect();
+            let parts = Vec::from_iter(parts.map(|part| layout.held(part)));
+            let why_drained = match action {
+                Action::Notice { cause: Cause::Drained(_), .. } => self.why_drained(&parts),
+                _ => None,
+            };
             let Some(Record { progress, .. }) = self.edit(id) else { continue };
             progress.version += 1;
             progress.reason = action.reason(&site, now, &progress.reason);
+            if let Some(why) = why_drained {
+                let message = &mut progress.reason.message;
+                *message = message.replacen(" draining.", &format!(" draining: {why}."), 1);
+            }
             (progress.phase, progress.parts) = (status.as_ref().map(|status| status.phase), parts);
             if let Some(status) = status {
                 (progress.reserved, progress.since) = (status.reserved, status.since);
@@ -255,6 +263,13 @@ impl State {
                 (tally.starts, tally.waited_ms) = (tally.starts + 1, tally.waited_ms + waited);
             }
         }
+    }
+
+    /// The planner knows that GPUs drain, and only their cordon says why.
+    fn why_drained(&self, parts: &[Held]) -> Option<String> {
+        let drains = self.terms.cordons.values().filter(|cordon| cordon.drain);
+        let mut own = drains.filter(|cordon| parts.iter().any(|part| cordon.covers(part)));
+        own.find_map(|cordon| cordon.reason.clone())
     }
 
     /// Says why each newcomer to the queue waits, and gives each event its allocation's new state.

@@ -30,15 +30,10 @@ impl State {
         self.terms.cordons.values().cloned().collect()
     }
 
-    /// The allocations that hold any of its GPUs, oldest first. A connector's name no devices.
+    /// The allocations that hold any of its GPUs, oldest first.
     pub fn under(&self, cordon: &Cordon) -> Vec<JobId> {
-        let is_under = |part: &Held| {
-            let has = |uuid: &String| part.devices.iter().any(|own| **own == **uuid);
-            *part.host_id == cordon.host_id
-                && (part.devices.is_empty() || cordon.device.as_ref().is_none_or(has))
-        };
         let mut ids = self.live(&[Stage::Running, Stage::Releasing], None);
-        ids.retain(|id| self.records[id].progress.parts.iter().any(is_under));
+        ids.retain(|id| self.records[id].progress.parts.iter().any(|part| cordon.covers(part)));
         ids
     }
 

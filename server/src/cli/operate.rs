@@ -92,9 +92,10 @@ pub async fn migrate(flags: &DatabaseFlags) -> Result<()> {
         with_connection(flags, true, async |db, _| schema::migrate(db).await).await?,
         schema::newest(),
     );
-    match found == newest {
-        true => println!("The database has schema {newest} already."),
-        false => println!("The database went from schema {found} to {newest}."),
+    match found {
+        0 => println!("The database was empty, and now has schema {newest}."),
+        _ if found == newest => println!("The database has schema {newest} already."),
+        _ => println!("The database went from schema {found} to {newest}."),
     }
     Ok(())
 }
@@ -172,8 +173,14 @@ pub async fn reset_password(
 }
 
 pub async fn delete_account(AccountFlags { email, database }: AccountFlags) -> Result<()> {
-    with_pool(&database, async |pool| Ok(users::delete(pool, &email).await?)).await?;
+    let orphaned =
+        with_pool(&database, async |pool| Ok(users::delete(pool, &email).await?)).await?;
     println!("{email} has no account now, and is in no organisation.");
+    for id in orphaned {
+        println!(
+            "Organisation {id} has no admin now; run `gpuherd organisations invite {id} EMAIL`."
+        );
+    }
     Ok(())
 }
 
@@ -182,7 +189,10 @@ pub async fn health(flags: &serve::Flags) -> Result<()> {
     let url = flags.local_url()? + "/readyz";
     // Nothing secret is sent, and the certificate need not name this machine's own address.
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
-    let response = client.timeout(Duration::from_secs(5)).build()?.get(&url).send().await?;
+    let response = client.timeout(Duration::from_secs(5)).build()?.get(&url).send().await;
+    let response = response.with_context(|| {
+        format!("no server answers at {url}; if one runs, pass its --listen and TLS flags")
+    })?;
     ensure!(
         response.status().is_success(),
         "{url} answered {}: {}",

@@ -149,7 +149,7 @@ fn sizing(minutes: u32, smallest: Option<Score>) -> String {
     };
     let wait = mean_wait_minutes.unwrap_or_default();
     format!(
-        "\n\nThe smallest shared fleet that keeps the mean wait to {minutes} minutes has {gpus} GPUs, and waits {wait:.1}."
+        "\n\nThe smallest shared fleet that keeps the mean wait to {minutes} minutes has {gpus} GPUs, and waits {wait:.1} minutes."
     )
 }
 

@@ -150,7 +150,7 @@ pub async fn restore(db: &mut PgConnection, file: impl Read, replace: bool) -> R
     let (mut input, mut magic) = (BufReader::new(zstd::Decoder::new(file)?), [0; MAGIC.len()]);
     ensure!(
         input.read_exact(&mut magic).is_ok() && magic == MAGIC,
-        "this is not a file that `gpuherd backup` wrote, or a newer gpuherd wrote it"
+        "this is not a file that `gpuherd backup` wrote, or it is cut off, or a newer gpuherd wrote it"
     );
     let manifest = read_frame(&mut input, MOST_MANIFEST_BYTES)?;
     let manifest: Manifest = serde_json::from_slice(&manifest).context(DAMAGED)?;

@@ -75,6 +75,11 @@ static TOOLS: [Entry; 8] = [
     entry::<work::Waits>(),
 ];
 
+/// A tool's arguments are not in the OpenAPI document.
+fn in_tools_terms(error: Error) -> Error {
+    Error::Invalid(error.to_string().replace("/api/v1/openapi.json", "the tool's input schema"))
+}
+
 const fn entry<T: Ask>() -> Entry {
     Entry {
         name: T::NAME,
@@ -86,7 +91,8 @@ const fn entry<T: Ask>() -> Entry {
         call: |caller, arguments| {
             async move {
                 let (ask, home) = (
-                    json::parse::<T>(json!(arguments).to_string().as_bytes())?,
+                    json::parse::<T>(json!(arguments).to_string().as_bytes())
+                        .map_err(in_tools_terms)?,
                     &caller.bearer.home,
                 );
                 if !T::IS_QUERY {

@@ -73,7 +73,7 @@ fn an_export_has_readable_data_and_no_secret() {
 fn an_export_ends_when_its_token_is_revoked() {
     let server = Server::start(&["serve"]);
     let made = server.api.post(TOKENS, &json!({"name": "export", "kind": "admin"})).json();
-    let lock = TableLock::take(&server, "LOCK TABLE samples");
+    let lock = TableLock::take(&server, "LOCK TABLE prices");
     let reader = server.api.with_token(made["secret"].as_str());
     let export = reader.request(Method::GET, "/api/v1/organisation/export").send().unwrap();
     assert_eq!(export.status(), 200);

@@ -182,8 +182,10 @@ fn people_end_their_sign_ins_and_the_operator_resets_a_password() {
     );
     server.api.delete(&format!("{MEMBERS}/{}", server.api.get(MEMBERS).json()["members"][1]["id"]));
     assert_eq!(colleague.open(&format!("/invitation?key={link}")).status, 403);
-    server.operate(&["delete-account", "user-1@example.com"]).unwrap();
+    let said = server.operate(&["delete-account", "user-1@example.com"]).unwrap();
+    assert!(!said.contains("no admin"), "{said}");
     assert_eq!(server.select("SELECT email FROM users"), [EMAIL]);
+    assert!(server.operate(&["delete-account", EMAIL]).unwrap().contains("1 has no admin now"));
 }
 
 #[test]

@@ -85,13 +85,7 @@ fn secrets_come_from_files_and_health_follows_the_server() {
         command.env("GPUHERD_BOOTSTRAP_TOKEN_FILE", file("token", &"f".repeat(32)));
         command
     };
-    assert!(
-        command(&["migrate"])
-            .output()
-            .unwrap()
-            .stdout
-            .starts_with(b"The database went from schema 0")
-    );
+    assert!(command(&["migrate"]).output().unwrap().stdout.starts_with(b"The database was empty"));
     let mut second = Running::start(&mut command(&["serve", "--listen", "127.0.0.1:0"]));
     let url = second.printed_after("listening on ");
     Api::new(&url, Some(&fs::read(dir.path().join("ca.pem")).unwrap()))

@@ -26,7 +26,8 @@ fn a_viewer_downloads_the_month_ranks_the_savings_and_asks_about_more_gpus() {
     for month in BTreeSet::from([start, end - 1].map(|time| Month::at(time, chrono_tz::UTC))) {
         let page = owner.open(&format!("/costs?month={month}")).text;
         let (_, downloads) = page.split_once("class=\"downloads\"").unwrap();
-        let file = owner.open(&word(downloads, "/costs").replace("&#38;", "&")).text;
+        let (_, after_workbook) = downloads.split_once("Excel workbook").unwrap();
+        let file = owner.open(&word(after_workbook, "/costs").replace("&#38;", "&")).text;
         let mut rows = csv::Reader::from_reader(file.as_bytes());
         let column = rows.headers().unwrap().iter().position(|name| name == "direct").unwrap();
         let amounts = rows.records().map(|row| row.unwrap()[column].parse::<f64>().unwrap_or(0.0));
@@ -39,8 +40,8 @@ fn a_viewer_downloads_the_month_ranks_the_savings_and_asks_about_more_gpus() {
     assert!(places.is_sorted());
 
     let form =
-        [("days", "1"), ("target_wait_minutes", "30"), ("demand_percent", "100"), ("sizes", "74")];
+        [("days", "1"), ("target_wait_minutes", "30"), ("demand_percent", "100"), ("sizes", "76")];
     let run = owner.submit("/costs/what-if", &form).header("location").to_owned();
     let outcome = eventually(|| owner.open(&run).text, |page| page.contains("id=\"scenarios\""));
-    assert_says(&outcome, &["74 GPUs, shared", "Smallest fleet"]);
+    assert_says(&outcome, &["76 GPUs, shared", "Smallest fleet"]);
 }
