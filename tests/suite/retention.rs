@@ -1,9 +1,11 @@
 //! What is kept as time passes.
 
+use std::time::Duration;
+
 use gpuherd::clock::from_unix;
 use gpuherd::fleet::{self, Fleet, Question};
 use gpuherd::ingest;
-use gpuherd::telemetry::{DAY, HOUR, Retention, Store, compaction, rebuild, retention};
+use gpuherd::telemetry::{DAY, HOUR, Retention, Store, Window, compaction, rebuild, retention};
 use gpuherd_protocol::Receipt;
 use gpuherd_tests::STORED_SAMPLES;
 
@@ -67,6 +69,25 @@ fn samples_are_not_dropped_before_they_are_rolled_up() {
         send(&lab.store, &lab, "a").await;
         assert_eq!(after_days(&lab, 90).await, (1.0, 12));
         assert_eq!(after_days(&lab, 91).await, (1.0, 0));
+        lab.close().await;
+    });
+}
+
+#[test]
+fn a_rebuild_waits_for_a_block_that_compaction_has_for_a_moment() {
+    block_on(async {
+        let lab = Lab::open(START + DAY).await;
+        send(&lab.store, &lab, "a").await;
+        let mut compaction = lab.store.pool.begin().await.unwrap();
+        let lock = sqlx::query("SELECT pg_advisory_xact_lock(organisation_id, block) FROM hosts");
+        lock.execute(&mut *compaction).await.unwrap();
+        let finish = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            compaction.commit().await.unwrap();
+        };
+        tokio::join!(rebuild::catch_up(&lab.store), finish).0.unwrap();
+        let hour = Window { from: START, to: START + HOUR };
+        assert!(!rebuild::is_pending(&lab.store.pool, lab.organisation, hour).await.unwrap());
         lab.close().await;
     });
 }

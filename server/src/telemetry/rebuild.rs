@@ -22,6 +22,9 @@ const SETTLE_SECONDS: i64 = 60;
 const BUCKETS_PER_PASS: i64 = 1_000;
 /// Time that a pass gives to buckets that have ended, before it looks for new samples again.
 const BACKLOG_BUDGET: Duration = Duration::from_secs(4);
+/// Compaction has a block for moments at a time, and a pass that gave up on it would then pause for seconds.
+const BUSY_RETRIES: u32 = 20;
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
 /// A pass keeps the buckets that it has finished, so this must only be enough for the largest.
 const LONGEST_PASS: Duration = Duration::from_secs(60);
 
@@ -31,9 +34,8 @@ pub async fn forever(store: &Store) {
         let pause = match within(LONGEST_PASS, pass(store)).await {
             Ok(Pass { backlog: true, .. }) => Duration::ZERO,
             // Few queries then meet a pass, and new data still shows within an agent's interval.
-            Ok(_) => {
-                (started.elapsed() * 100).clamp(Duration::from_secs(1), Duration::from_secs(10))
-            }
+            Ok(Pass { waited, .. }) => (started.elapsed().saturating_sub(waited) * 100)
+                .clamp(Duration::from_secs(1), Duration::from_secs(10)),
             Err(error) => {
                 warn!("rollups are falling behind: {}", error.with_causes());
                 Duration::from_secs(5)
@@ -53,13 +55,23 @@ pub async fn catch_up(store: &Store) -> Result<()> {
 struct Pass {
     rebuilt: usize,
     backlog: bool,
+    /// For busy blocks.
+    waited: Duration,
+}
+
+enum Outcome {
+    Rebuilt,
+    /// Another replica was quicker.
+    Needless,
+    /// Compaction or another replica has the block.
+    Busy,
 }
 
 async fn pass(store: &Store) -> Result<Pass> {
     let now = store.clock.unix();
     // Newest first, so that a backlog never starves live data. Coarser rows come last, since
     // queries can do without them.
-    let due: Vec<Address> = sqlx::query_as(
+    let mut due: Vec<Address> = sqlx::query_as(
         "SELECT DISTINCT organisation_id, block, level, bucket FROM dirty
          WHERE minutes <> 0 OR bucket + level <= $1
          ORDER BY level, bucket DESC LIMIT $2",
@@ -71,31 +83,50 @@ async fn pass(store: &Store) -> Result<Pass> {
     let mut pass = Pass::default();
     let mut backlog_since = None;
     let mut failure = None;
-    for &address in &due {
-        if address.bucket + address.level.seconds() <= now - SETTLE_SECONDS
-            && backlog_since.get_or_insert_with(Instant::now).elapsed() > BACKLOG_BUDGET
-        {
-            pass.backlog = true;
+    'retries: for retry in 0..=BUSY_RETRIES {
+        if retry > 0 {
+            tokio::time::sleep(BUSY_PAUSE).await;
+            pass.waited += BUSY_PAUSE;
+        }
+        let mut busy = Vec::<Address>::new();
+        for address in due {
+            if address.bucket + address.level.seconds() <= now - SETTLE_SECONDS
+                && backlog_since.get_or_insert_with(Instant::now).elapsed() > BACKLOG_BUDGET
+            {
+                pass.backlog = true;
+                break 'retries;
+            }
+            let block = |own: &Address| (own.organisation_id, own.block);
+            if busy.iter().any(|own| block(own) == block(&address)) {
+                busy.push(address);
+                continue;
+            }
+            match rebuild(store, address).await {
+                Ok(Outcome::Rebuilt) => pass.rebuilt += 1,
+                Ok(Outcome::Needless) => {}
+                Ok(Outcome::Busy) => busy.push(address),
+                // One unreadable bucket must not hold up the others.
+                Err(Error::Internal(error)) => {
+                    failure = Some(error.context(format!("{address:?}")))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if busy.is_empty() {
             break;
         }
-        match rebuild(store, address).await {
-            Ok(rebuilt) => pass.rebuilt += usize::from(rebuilt),
-            // One unreadable bucket must not hold up the others.
-            Err(Error::Internal(error)) => failure = Some(error.context(format!("{address:?}"))),
-            Err(error) => return Err(error),
-        }
+        due = busy;
     }
     pass.backlog |= pass.rebuilt as i64 == BUCKETS_PER_PASS;
     failure.map_or(Ok(pass), |error| Err(error.into()))
 }
 
-/// False if another replica has the block, or has already done this bucket.
-async fn rebuild(store: &Store, at: Address) -> Result<bool> {
+async fn rebuild(store: &Store, at: Address) -> Result<Outcome> {
     let mut db = store.pool.begin().await?;
     if !try_lock(&mut db, at).await? {
-        return Ok(false);
+        return Ok(Outcome::Busy);
     }
-    let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(false) };
+    let Some(minutes) = take_marks(&mut db, at).await? else { return Ok(Outcome::Needless) };
     let window = Window { from: at.bucket, to: at.bucket + at.level.seconds() };
     let now = store.clock.unix();
     let ended = at.level != Level::Quarter || window.to <= now - SETTLE_SECONDS;
@@ -120,7 +151,7 @@ async fn rebuild(store: &Store, at: Address) -> Result<bool> {
         mark_unbuilt(&mut db, next).await?;
     }
     db.commit().await?;
-    Ok(true)
+    Ok(Outcome::Rebuilt)
 }
 
 /// The block's, until the transaction ends.

@@ -198,7 +198,7 @@ fn assumptions(study: &Study, outcome: &Outcome) -> Vec<String> {
     let sentences = [
         (outcome.days < 7.0, "This is less than a week of jobs, which is little to buy hardware on.".to_owned()),
         (true, format!(
-            "Every host has {} and never fails. On another fleet, quotas scale in proportion.",
+            "Every host has {} and never fails, so sizes are rounded up to whole hosts. On another fleet, quotas scale in proportion.",
             format::counted(f64::from(study.fleet.gpus_per_host), "GPU")
         )),
         (true, format!(
