@@ -63,6 +63,8 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
 
     let slices = get("/api/v1/workloads?tag=service:evaluate")["rows"].clone();
     assert!(number(&slices[0]["gpu_hours"]["total"]) > 0.0, "{slices}");
+    let sliced = visitor.open("/fleet?by=host&panel=host:simulated-west-a100-20").text;
+    assert!(sliced.contains("3g.40gb, 2g.20gb, 1g.10gb"));
     let cordons = eventually(|| get("/api/v1/cordons"), |now| now["cordons"] != json!([]));
     assert_eq!(cordons["cordons"][0]["host"], "north-h100-05");
     demo.process.printed_after("Cordon GPU 3 on north-h100-05");

@@ -77,7 +77,7 @@ fn history_is_replayed_in_silos_shared_and_otherwise_and_its_quotas_apply_after_
         outcome["assumptions"][0]
             .as_str()
             .unwrap()
-            .starts_with("History has no queue times for 3 of its 3 jobs")
+            .starts_with("History has no queue times for 3 jobs")
     );
 
     let quotas = || column(&api.get("/api/v1/teams").json()["teams"], "/quotas/0/gpus");

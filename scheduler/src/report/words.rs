@@ -61,7 +61,9 @@ fn cause(site: &Site, cause: Cause) -> (&'static str, String) {
             ("preempted", format!("Preempted by allocation {by} of {team}, {why}."))
         }
         Cause::LendLimit => ("preempted", "Preempted to keep a team's lend limit.".into()),
-        Cause::Drained(host) => ("drained", format!("{} is draining.", site.hosts[host].name)),
+        Cause::Drained(host) => {
+            ("drained", format!("GPUs on {} are draining.", site.hosts[host].name))
+        }
         Cause::Lost(host) => {
             ("hardware_lost", format!("GPUs on {} stopped reporting.", site.hosts[host].name))
         }

@@ -125,7 +125,7 @@ fn csv(statement: &Statement, per: Per) -> Result<Vec<u8>> {
         let numbers = COLUMNS.map(|(_, column)| match (column, column.of(&line.charges)) {
             (_, None) => String::new(),
             (Money(_), Some(amount)) => format!("{amount:.2}"),
-            (Quantity(_), Some(quantity)) => quantity.to_string(),
+            (Quantity(_), Some(quantity)) => ((quantity * 1e9).round() / 1e9).to_string(),
         });
         writer.write_record(
             texts(statement, &line)

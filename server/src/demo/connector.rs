@@ -7,15 +7,13 @@ use gpuherd_protocol::clusters::{Job, JobState, Node, Report, System};
 use tracing::warn;
 
 use super::jobs::LONGEST_QUEUE;
-use super::site::{self, SimulatedHost};
+use super::site::{self, EAST, SimulatedHost};
 use crate::accounts::OrganisationId;
 use crate::allocations::{Scheduler, demand};
 use crate::clock::from_unix;
 use crate::clusters::{self, registry};
 use crate::error::Result;
 use crate::telemetry::{DAY, HOUR, Store};
-
-pub const CLUSTER: &str = "east";
 
 pub async fn report_forever(services: (&Store, &Scheduler), organisation: OrganisationId) {
     loop {
@@ -33,10 +31,10 @@ async fn catch_up(
 ) -> Result<()> {
     let now = store.clock.unix();
     let known = registry::list(&store.pool, organisation, now).await?;
-    let last = known.iter().find(|own| own.name == CLUSTER).map(|own| own.reported_at.timestamp());
+    let last = known.iter().find(|own| own.name == EAST).map(|own| own.reported_at.timestamp());
     let first = last.unwrap_or(0).max(now - DAY) + demand::BUCKET_SECONDS;
     for time in (first..now).step_by(demand::BUCKET_SECONDS as usize).chain([now]) {
-        clusters::accept((store, scheduler), organisation, CLUSTER, report(time), time).await?;
+        clusters::accept((store, scheduler), organisation, EAST, report(time), time).await?;
     }
     Ok(())
 }

@@ -168,7 +168,7 @@ impl Model {
 }
 
 /// One of [`SLICES`], as dcgm-exporter reads it, and what it asks of its whole GPU.
-pub fn slice(at: usize, holder: Option<Holder>, load: Load) -> (Slice, Load) {
+pub fn slice(gpu_uuid: &str, at: usize, holder: Option<Holder>, load: Load) -> (Slice, Load) {
     let (profile, sevenths, gib) = SLICES[at];
     let (share, metrics) = (
         sevenths / 7.0,
@@ -180,6 +180,7 @@ pub fn slice(at: usize, holder: Option<Holder>, load: Load) -> (Slice, Load) {
     );
     let slice = Slice {
         id: (at + 1).to_string(),
+        uuid: Some(format!("MIG-{}-{at}", gpu_uuid.trim_start_matches("GPU-"))),
         profile: Some(profile.into()),
         share,
         holders: Vec::from_iter(holder),

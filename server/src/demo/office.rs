@@ -6,7 +6,7 @@ use chrono_tz::UTC;
 use gpuherd_protocol::Tags;
 use tracing::info;
 
-use super::{connector, sharing};
+use super::{sharing, site};
 use crate::accounts::{Access, OrganisationId};
 use crate::billing::closing;
 use crate::clock::from_unix;
@@ -36,9 +36,7 @@ pub async fn furnish(
         return Ok(());
     }
     // The lab keeps its built-in estimate, to show how one is marked.
-    for (cluster, per_gpu_hour) in
-        [(connector::CLUSTER, 4.2), (sharing::CLUSTER, 3.4), ("west", 2.6)]
-    {
+    for (cluster, per_gpu_hour) in [(site::EAST, 4.2), (sharing::CLUSTER, 3.4), ("west", 2.6)] {
         let tags = Tags::from([("cluster".into(), cluster.into())]);
         let price = NewPrice { tags, per_gpu_hour: Some(per_gpu_hour), ..NewPrice::default() };
         prices::create(pool, organisation, price, store.clock.now()).await?;
@@ -58,12 +56,12 @@ pub async fn furnish(
     Ok(())
 }
 
-/// More H100s are committed than east has, and llm's budget is less than its week costs.
+/// More H100s are committed than east has, and llm's budget is less than its month costs.
 async fn commit_and_budget(store: &Store, organisation: OrganisationId, from: i64) -> Result<()> {
     let commitment = NewCommitment {
         name: Some("East capacity block".into()),
         model: None,
-        tags: Tags::from([("cluster".into(), connector::CLUSTER.into())]),
+        tags: Tags::from([("cluster".into(), site::EAST.into())]),
         gpus: 240,
         per_gpu_hour: 3.9,
         currency: None,
@@ -72,7 +70,7 @@ async fn commit_and_budget(store: &Store, organisation: OrganisationId, from: i6
     };
     commitments::create(&store.pool, organisation, commitment).await?;
     for (team, monthly, borrow_limit_when_spent) in
-        [("llm", 60_000.0, None), ("vision", 400_000.0, Some(8))]
+        [("llm", 300_000.0, None), ("vision", 400_000.0, Some(8))]
     {
         let terms = BudgetTerms {
             monthly: Cents::nearest(monthly),

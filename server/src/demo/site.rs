@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuherd_protocol::{
-    Batch, Cause, DeviceSample, Holder, Host, Metric, Sample, Slice, Tags, Workload, Xid,
+    Batch, Cause, Device, DeviceSample, Holder, Host, Metric, Sample, Slice, Tags, Workload, Xid,
 };
 
 use super::hardware::{self, A100, H100, L40S, Load, Model, SLICES};
@@ -52,6 +52,8 @@ pub const STORIES: [Story; 6] = [
     },
 ];
 
+/// The cluster that runs Kubernetes.
+pub const EAST: &str = "east";
 const POD: &str = "pod";
 const SLURM_JOB: &str = "slurm_job";
 const HOT_HOST: &str = "east-h100-07";
@@ -79,7 +81,7 @@ static CLUSTERS: [Cluster; 4] = [
         gpus_per_host: 8,
         workload_kind: POD,
         tags: [
-            ("cluster", super::connector::CLUSTER),
+            ("cluster", EAST),
             ("provider", "aws"),
             ("region", "us-east-1"),
             ("instance_type", "p5.48xlarge"),
@@ -253,7 +255,7 @@ impl SimulatedHost {
         let mut devices = Vec::new();
         for device in &batch.devices {
             if self.habit == Habit::Sliced {
-                let (slices, load) = self.slices(device.index, time, workloads);
+                let (slices, load) = self.slices(device, time, workloads);
                 let whole = A100.sample(&device.uuid, Vec::new(), load, interval_seconds, &mut rng);
                 devices.push(DeviceSample { slices, ..whole });
                 continue;
@@ -296,20 +298,20 @@ impl SimulatedHost {
     /// With their load together.
     fn slices(
         &self,
-        gpu: u16,
+        gpu: &Device,
         time: i64,
         workloads: &mut BTreeMap<u64, Workload>,
     ) -> (Vec<Slice>, Load) {
         let mut all = Load::default();
         let slices = Vec::from_iter((0..SLICES.len()).map(|at| {
-            let job = self.habit.job(self.seed, gpu * SLICES.len() as u16 + at as u16, time);
+            let job = self.habit.job(self.seed, gpu.index * SLICES.len() as u16 + at as u16, time);
             let holder = job.as_ref().map(|job| {
                 let known = workloads.entry(job.number);
                 let workload = known.or_insert_with(|| self.workload(job, job.number));
                 Holder { workload: workload.id.clone(), ..Holder::default() }
             });
             let (slice, own) =
-                hardware::slice(at, holder, job.map(|job| job.load).unwrap_or_default());
+                hardware::slice(&gpu.uuid, at, holder, job.map(|job| job.load).unwrap_or_default());
             (all.busy, all.memory) = (all.busy + own.busy, all.memory + own.memory);
             all.sm_share = all.sm_share.max(own.sm_share);
             slice

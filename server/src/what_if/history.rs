@@ -182,10 +182,10 @@ async fn own_jobs(
     let without = jobs.jobs.len() - outcome.jobs_with_queue_times;
     outcome.assumptions.extend((without > 0).then(|| {
         format!(
-            "History has no queue times for {} of its {}, which are taken to have been submitted as they started. \
+            "History has no queue times for {}, which are taken to have been submitted as they started. \
              Any real waits are hidden, so today's fleet looks better than it was. Run a connector, import \
              sacct's output, or schedule through gpuherd, to have them.",
-            format::count(without as f64), format::counted(jobs.jobs.len() as f64, "job")
+            format::counted(without as f64, "job")
         )
     }));
     outcome.assumptions.push(

@@ -43,5 +43,8 @@ fn a_viewer_downloads_the_month_ranks_the_savings_and_asks_about_more_gpus() {
         [("days", "1"), ("target_wait_minutes", "30"), ("demand_percent", "100"), ("sizes", "76")];
     let run = owner.submit("/costs/what-if", &form).header("location").to_owned();
     let outcome = eventually(|| owner.open(&run).text, |page| page.contains("id=\"scenarios\""));
-    assert_says(&outcome, &["76 GPUs, shared", "Smallest fleet"]);
+    assert_says(
+        &outcome,
+        &["76 GPUs, shared: jobs wait 0 min, for $2.24M a year more", "Smallest fleet"],
+    );
 }

@@ -4,7 +4,7 @@ use crate::cost::budgets::Budget;
 pub static RULE: Rule = Rule {
     name: "over_budget",
     rank: 340,
-    title: "Team on course to pass its budget",
+    title: "Budget passed, or about to be",
     meaning: "A team has spent its budget for the month, or at the pace of the last seven days will by the month's end.",
     hold_seconds: None,
     thresholds: &[Threshold {

@@ -30,7 +30,9 @@ fn words(case: &Case) -> Option<Words> {
         true => {
             "Nobody is asking for them. Shrink the pool, or invite teams to run elastic work there."
         }
-        false => "Release the hosts that are wholly free, or lend the GPUs to a team that queues.",
+        false => {
+            "Lend the GPUs to a team that queues, or release the free hosts that no commitment binds."
+        }
     };
     Some(Words::new(format!("Nobody has held {}.", case.which()), next_step))
 }

@@ -208,17 +208,13 @@ fn verdict(outcome: &Outcome, question: &Question) -> String {
         return format!("No fleet keeps the mean wait to {target}.");
     };
     let (today, needed) = (shared.figures.gpus, smallest.figures.gpus);
-    let money = smallest.yearly_cost.zip(shared.yearly_cost).map(|(then, now)| {
-        let direction = if then > now { "more" } else { "less" };
-        format!(", for {} a year {direction}", yearly(Some((then - now).abs()), outcome))
-    });
     let change = match needed.abs_diff(today) {
         0 => "just what there is".to_owned(),
         gpus => format!(
             "{} {} than today{}",
             format::count(gpus),
             if needed > today { "more" } else { "fewer" },
-            money.unwrap_or_default()
+            price_beside(smallest, shared, outcome)
         ),
     };
     let demand = (smallest.demand_percent != 100)
@@ -230,6 +226,26 @@ fn verdict(outcome: &Outcome, question: &Question) -> String {
         wait(&silos.figures.mean_wait_minutes),
         wait(&shared.figures.mean_wait_minutes),
     )
+}
+
+/// What each other size that was asked about would bring.
+fn other_sizes(outcome: &Outcome) -> Vec<String> {
+    let Some(shared) = outcome.scenario(ScenarioKind::Shared) else { return Vec::new() };
+    let is_resized = |own: &&ScenarioOutcome| {
+        own.kind == ScenarioKind::Asked && own.figures.gpus != shared.figures.gpus
+    };
+    let sentence = |own: &ScenarioOutcome| {
+        let (mean, price) =
+            (wait(&own.figures.mean_wait_minutes), price_beside(own, shared, outcome));
+        format!("{}: jobs wait {mean}{price}.", own.name)
+    };
+    outcome.scenarios.iter().filter(is_resized).map(sentence).collect()
+}
+
+fn price_beside(other: &ScenarioOutcome, today: &ScenarioOutcome, outcome: &Outcome) -> String {
+    let Some((then, now)) = other.yearly_cost.zip(today.yearly_cost) else { return String::new() };
+    let direction = if then > now { "more" } else { "less once no commitment binds them" };
+    format!(", for {} a year {direction}", yearly(Some((then - now).abs()), outcome))
 }
 
 fn panels(outcome: &Outcome) -> Vec<Panel> {

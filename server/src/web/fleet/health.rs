@@ -1,5 +1,7 @@
 //! The health section of a host's or a device's panel.
 
+use std::sync::Arc;
+
 use gpuherd_protocol::{Metric, limits};
 
 use super::subject::Subject;
@@ -36,9 +38,12 @@ pub struct Health {
 }
 
 pub struct GpuNow {
+    pub uuid: Arc<str>,
     pub label: String,
     pub link: Link,
     pub fault: Option<&'static str>,
+    /// Its MIG profiles, if it has any.
+    pub slices: String,
     pub wiring: [String; WIRING.len()],
 }
 
@@ -69,6 +74,8 @@ impl Health {
                 number(gpu.wiring.numa_node),
             ];
             GpuNow {
+                uuid: Arc::clone(&gpu.uuid),
+                slices: Vec::from_iter(gpu.slices.iter().map(|own| &*own.profile)).join(", "),
                 label: format!("GPU {}", gpu.index),
                 link: here.with("panel", Subject::Device(gpu.uuid.to_string())),
                 fault: match gpu.condition {
@@ -81,6 +88,12 @@ impl Health {
         let figures = by_device.map(Answer::figures);
         let tiles = figures.map(|figures| MEASURES.map(|measure| Tile::of(&figures, measure)));
         Ok(Self { figures: tiles.into_iter().flatten().collect(), gpus: gpus.collect() })
+    }
+
+    /// By its index, if it is still on the host.
+    pub fn name_of(&self, uuid: &str) -> String {
+        let known = self.gpus.iter().find(|gpu| *gpu.uuid == *uuid);
+        known.map_or_else(|| format::short_uuid(uuid), |gpu| gpu.label.clone())
     }
 }
 
