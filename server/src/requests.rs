@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::field::Empty;
@@ -66,7 +66,7 @@ async fn answer(app: App, request: Request, next: Next) -> Response {
         (matched.as_ref().map_or("other", MatchedPath::as_str), response.status());
     app.meters.count_request(route, status, started.elapsed());
     let is_logged = match status.as_u16() {
-        ..400 => !ROUTINE.contains(&route),
+        ..400 => !ROUTINE.contains(&route) || method == Method::DELETE,
         500 => true,
         _ => REFUSALS.lock().unwrap_or_else(PoisonError::into_inner).take(Instant::now()),
     };

@@ -2,7 +2,7 @@
 
 use std::env::{self, consts};
 use std::fs;
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -103,7 +103,8 @@ pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..PORTS.len()).into());
     let next = || PORTS.start + (NEXT.fetch_add(1, Ordering::Relaxed) % PORTS.len()) as u16;
     let mut ports = std::iter::repeat_with(next).take(PORTS.len());
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a free port")
+    // A trial listener could live on for a moment in another test's fork.
+    ports.find(|&port| TcpStream::connect(("127.0.0.1", port)).is_err()).expect("a free port")
 }
 
 /// A process that is stopped when this is dropped. Its output is shown if the test fails.

@@ -5,6 +5,7 @@ pub mod bookings;
 mod commands;
 pub mod demand;
 mod desk;
+mod drains;
 mod dry_run;
 pub mod events;
 pub mod executor;

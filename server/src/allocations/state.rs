@@ -20,7 +20,7 @@ use super::events::Event;
 use super::known::Known;
 use super::layout::Layout;
 use super::loans::{self, Loan};
-use super::record::{self, Held, Progress, Record};
+use super::record::{self, Progress, Record};
 use super::terms::{Edited, Terms};
 use crate::sharing::pairings::Observation;
 use crate::telemetry::inventory::{InventoriedHost, Standings};
@@ -263,13 +263,6 @@ impl State {
                 (tally.starts, tally.waited_ms) = (tally.starts + 1, tally.waited_ms + waited);
             }
         }
-    }
-
-    /// The planner knows that GPUs drain, and only their cordon says why.
-    fn why_drained(&self, parts: &[Held]) -> Option<String> {
-        let drains = self.terms.cordons.values().filter(|cordon| cordon.drain);
-        let mut own = drains.filter(|cordon| parts.iter().any(|part| cordon.covers(part)));
-        own.find_map(|cordon| cordon.reason.clone())
     }
 
     /// Says why each newcomer to the queue waits, and gives each event its allocation's new state.

@@ -10,7 +10,6 @@ use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use super::nodes::ManagedNode;
-use super::record::Held;
 use crate::accounts::OrganisationId;
 use crate::error::{Result, check_text, require};
 
@@ -73,15 +72,6 @@ pub struct Cordon {
     /// The finding for which the policy on bad GPUs made it. Null if a person did.
     pub finding: Option<i64>,
     pub created_at: DateTime<Utc>,
-}
-
-impl Cordon {
-    /// A connector's allocation names no devices, so any cordon on its host covers it.
-    pub(super) fn covers(&self, part: &Held) -> bool {
-        let has = |uuid: &String| part.devices.iter().any(|own| **own == **uuid);
-        *part.host_id == self.host_id
-            && (part.devices.is_empty() || self.device.as_ref().is_none_or(has))
-    }
 }
 
 /// What a pass changed. Each is written as it now stands, or deleted.

@@ -30,13 +30,6 @@ impl State {
         self.terms.cordons.values().cloned().collect()
     }
 
-    /// The allocations that hold any of its GPUs, oldest first.
-    pub fn under(&self, cordon: &Cordon) -> Vec<JobId> {
-        let mut ids = self.live(&[Stage::Running, Stage::Releasing], None);
-        ids.retain(|id| self.records[id].progress.parts.iter().any(|part| cordon.covers(part)));
-        ids
-    }
-
     /// By cluster and model.
     pub fn pools(&mut self) -> Vec<Pool> {
         self.built().planner.pools()

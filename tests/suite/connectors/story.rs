@@ -143,6 +143,8 @@ impl<C: Cluster> Story<'_, C> {
         assert!(self.cluster.closure(&faulty).is_some_and(|why| why.contains("hardware fault")));
         assert!(self.cluster.has_had_notice("mover"));
         self.cluster.await_starts("mover", 2);
+        let actions = self.server.api.get("/api/v1/actions").text;
+        assert!(actions.contains("was on it") && !actions.contains("No allocation"), "{actions}");
 
         for cordon in items(&self.server.api.get("/api/v1/cordons").json()["cordons"]) {
             assert_eq!(text(&cordon["host"]), faulty);

@@ -35,8 +35,10 @@ fn a_viewer_downloads_the_month_ranks_the_savings_and_asks_about_more_gpus() {
     }
     assert!((idle_cost - 480.0).abs() < 0.015, "{idle_cost}");
 
-    let page = eventually(|| owner.open("/recommendations").text, |page| page.contains("$2,920"));
-    let places = ["$11,680", "$8,760", "$5,840", "$2,920"].map(|saving| page.find(saving).unwrap());
+    let savings = ["$11,680", "$8,760", "$5,840", "$2,920"];
+    let has_all = |page: &String| savings.iter().all(|saving| page.contains(saving));
+    let page = eventually(|| owner.open("/recommendations").text, has_all);
+    let places = savings.map(|saving| page.find(saving).unwrap());
     assert!(places.is_sorted());
 
     let form =
