@@ -1,6 +1,6 @@
 //! `make screenshots`: the pictures in `docs/images`, taken from the demo.
 
-use gpuherd_tests::{Browser, Server, eventually, repository};
+use gpuherd_tests::{Browser, Server, after_some_passes, eventually, repository};
 
 fn main() -> std::io::Result<()> {
     let mut demo = Server::start(&["demo"]);
@@ -9,7 +9,7 @@ fn main() -> std::io::Result<()> {
     let hours = || demo.api.get("/api/v1/fleet/funnel").json()["gpu_hours"]["total"].as_f64();
     eventually(hours, |hours| hours.is_some_and(|hours| hours > 595.0 * 24.0));
     let unallocated = || demo.api.get("/api/v1/findings?rule=unallocated").json();
-    eventually(unallocated, |found| found["count"] != 0);
+    after_some_passes(unallocated, |found| found["count"] != 0);
 
     let browser = Browser::on(&demo.url);
     browser.open(&link);

@@ -41,14 +41,30 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Looks again and again until what it sees passes the check, and returns that.
 #[track_caller]
-pub fn eventually<T: Debug>(mut look: impl FnMut() -> T, check: impl Fn(&T) -> bool) -> T {
+pub fn eventually<T: Debug>(look: impl FnMut() -> T, check: impl Fn(&T) -> bool) -> T {
+    wait(PATIENCE, Duration::from_millis(50), look, check)
+}
+
+/// The same for what the rules find in a large fleet, where a busy machine has them rest 90 s between passes.
+#[track_caller]
+pub fn after_some_passes<T: Debug>(look: impl FnMut() -> T, check: impl Fn(&T) -> bool) -> T {
+    wait(4 * PATIENCE, Duration::from_secs(1), look, check)
+}
+
+#[track_caller]
+fn wait<T: Debug>(
+    patience: Duration,
+    pause: Duration,
+    mut look: impl FnMut() -> T,
+    check: impl Fn(&T) -> bool,
+) -> T {
     let started = Instant::now();
     loop {
         let seen = look();
         if check(&seen) {
             return seen;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting; last saw {seen:#?}");
-        std::thread::sleep(Duration::from_millis(50));
+        assert!(started.elapsed() < patience, "gave up waiting; last saw {seen:#?}");
+        std::thread::sleep(pause);
     }
 }

@@ -1,6 +1,6 @@
 //! The simulated fleet.
 
-use gpuherd_tests::{Server, Visitor, eventually};
+use gpuherd_tests::{Server, Visitor, after_some_passes, eventually};
 use serde_json::json;
 
 use crate::fixtures::{INGEST, idle_batch, number, past_hour};
@@ -55,7 +55,7 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
         ("unallocated", "tag=team:research&tag=cluster:east"),
     ];
     for (rule, filter) in stories {
-        eventually(
+        after_some_passes(
             || get(&format!("/api/v1/findings?rule={rule}&{filter}")),
             |now| now["count"] != 0,
         );
@@ -65,7 +65,7 @@ fn the_demo_opens_signed_in_says_what_it_is_and_never_mixes_with_real_data() {
     assert!(number(&slices[0]["gpu_hours"]["total"]) > 0.0, "{slices}");
     let sliced = visitor.open("/fleet?by=host&panel=host:simulated-west-a100-20").text;
     assert!(sliced.contains("3g.40gb, 2g.20gb, 1g.10gb"));
-    let cordons = eventually(|| get("/api/v1/cordons"), |now| now["cordons"] != json!([]));
+    let cordons = after_some_passes(|| get("/api/v1/cordons"), |now| now["cordons"] != json!([]));
     assert_eq!(cordons["cordons"][0]["host"], "north-h100-05");
     demo.process.printed_after("Cordon GPU 3 on north-h100-05");
 
