@@ -163,11 +163,10 @@ fn a_lost_gpu_stays_listed_with_its_xid_while_the_others_report() {
     let mut panel = |subject: String| visitor.open(&format!("/fleet?panel={subject}")).text;
     let of_host = eventually(
         || panel(format!("host:{}", lost["id"].as_str().unwrap())),
-        |page| page.contains("Remapped rows"),
+        // These two come from the rollups, which follow the host's description.
+        |page| page.contains("Remapped rows") && page.contains("16 of 16"),
     );
-    for expected in
-        [">Lost<", ">Needs a reset<", "The GPU fell off the bus", "0000:9b:00.0", "16 of 16"]
-    {
+    for expected in [">Lost<", ">Needs a reset<", "The GPU fell off the bus", "0000:9b:00.0"] {
         assert!(of_host.contains(expected), "{expected}");
     }
     assert!(panel(format!("device:{}", uuid(0))).contains("GPU 0: lost"));
