@@ -14,11 +14,11 @@ fn main() -> std::io::Result<()> {
     let browser = Browser::on(&demo.url);
     browser.open(&link);
     for (name, scheme, height, path) in [
-        ("overview", "light", 640, "/"),
+        ("overview", "light", 660, "/"),
         ("fleet", "dark", 1_040, "/fleet?by=cluster&open=in%3Deast"),
         ("recommendations", "light", 900, "/recommendations"),
         ("scheduler", "light", 1_200, "/scheduler?window=6h"),
-        ("costs", "light", 1_100, "/costs"),
+        ("costs", "light", 1_140, "/costs"),
     ] {
         browser.set_screen(1_440, height, scheme);
         browser.open(path);

@@ -32,7 +32,9 @@ pub async fn prepare(
     organisation: OrganisationId,
 ) -> Result<Window> {
     let now = store.clock.now();
-    office::furnish(store, courier, organisation, first_moment(now.timestamp())).await?;
+    // A longer commitment would show as unused until its history had loaded.
+    let committed_from = Level::Hour.ceil(now.timestamp() - WEEK);
+    office::furnish(store, courier, organisation, committed_from).await?;
     let recent =
         Window { from: Level::Quarter.floor(now.timestamp() - HOUR), to: last_tick(store) };
     // The scheduler must know its hosts before it can replay their day.

@@ -24,12 +24,12 @@ use crate::notify::destinations::{DestinationKind, NewDestination};
 use crate::ownership::{self, NewRule, RuleKey};
 use crate::telemetry::{DAY, Store, Window, rebuild};
 
-/// Unless an earlier demo has. The fleet's history begins at `first_moment`.
+/// Unless an earlier demo has.
 pub async fn furnish(
     store: &Store,
     courier: &Courier,
     organisation: OrganisationId,
-    first_moment: i64,
+    committed_from: i64,
 ) -> Result<()> {
     let pool = &store.pool;
     if !prices::list(pool, organisation).await?.is_empty() {
@@ -46,7 +46,7 @@ pub async fn furnish(
         let rule = NewRule { key: RuleKey::Account, value, team, from: None };
         ownership::create(pool, organisation, rule).await?;
     }
-    commit_and_budget(store, organisation, first_moment).await?;
+    commit_and_budget(store, organisation, committed_from).await?;
     let region = Some("dc-1".into());
     let lab = Factor { id: None, provider: None, region, pue: 1.5, grams_per_kwh: 350.0 };
     carbon::set(pool, organisation, lab).await?;
