@@ -23,7 +23,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpuherd_protocol::{Cause, Problem};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::{prctl, signal::Signal};
+use nix::unistd::getppid;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
@@ -57,6 +60,10 @@ pub fn serve(library: &Path, host_root: &Path, skipped: &[u32]) -> Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     prctl::set_name(c"gpuherd-nvml")?;
     let parent = Parent(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    // An agent that died before that signal was asked for has sent none.
+    if getsockopt(&parent.0, PeerCredentials)?.pid() != getppid().as_raw() {
+        return Ok(());
+    }
     parent.0.set_read_timeout(Some(BUFFER_SPAN))?;
     let mut gpus =
         Gpus::open(library, host_root, skipped, &parent).map_err(|error| driver_problem(&error));
