@@ -27,15 +27,15 @@ const BUSY_RETRIES: u32 = 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 /// A pass keeps the buckets that it has finished, so this must only be enough for the largest.
 const LONGEST_PASS: Duration = Duration::from_secs(60);
-/// A pass with its pause. Samples that came during a slow pass have waited enough.
-const LONGEST_ROUND: Duration = Duration::from_secs(12);
 
 pub async fn forever(store: &Store) {
     loop {
         let started = Instant::now();
         let pause = match within(LONGEST_PASS, pass(store)).await {
             Ok(Pass { backlog: true, .. }) => Duration::ZERO,
-            Ok(Pass { waited, .. }) => pause_after(started.elapsed(), waited),
+            // Few queries then meet a pass, and new data still shows within an agent's interval.
+            Ok(Pass { waited, .. }) => (started.elapsed().saturating_sub(waited) * 100)
+                .clamp(Duration::from_secs(1), Duration::from_secs(10)),
             Err(error) => {
                 warn!("rollups are falling behind: {}", error.with_causes());
                 Duration::from_secs(5)
@@ -43,13 +43,6 @@ pub async fn forever(store: &Store) {
         };
         tokio::time::sleep(pause).await;
     }
-}
-
-/// Few queries then meet a pass, and new data still shows within about an agent's interval.
-fn pause_after(elapsed: Duration, waited: Duration) -> Duration {
-    (elapsed.saturating_sub(waited) * 100)
-        .min(LONGEST_ROUND.saturating_sub(elapsed))
-        .clamp(Duration::from_secs(1), Duration::from_secs(10))
 }
 
 /// Rebuilds until nothing is due, leaving buckets that another replica is working on.
@@ -284,22 +277,4 @@ pub async fn is_pending(
         "SELECT EXISTS (SELECT FROM dirty WHERE organisation_id = $1 AND level = 900 AND bucket >= $2 AND bucket < $3)",
     );
     Ok(query.bind(organisation).bind(window.from).bind(window.to).fetch_one(pool).await?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_pause_grows_with_the_work_until_passes_are_slow() {
-        let pause_ms = |elapsed, waited| {
-            pause_after(Duration::from_millis(elapsed), Duration::from_millis(waited)).as_millis()
-        };
-        assert_eq!(pause_ms(2, 0), 1_000);
-        assert_eq!(pause_ms(30, 0), 3_000);
-        assert_eq!(pause_ms(530, 500), 3_000);
-        assert_eq!(pause_ms(500, 0), 10_000);
-        assert_eq!(pause_ms(7_000, 0), 5_000);
-        assert_eq!(pause_ms(20_000, 0), 1_000);
-    }
 }
