@@ -25,12 +25,21 @@ const MOST_BREAKS: usize = 2_000;
 /// As the server says with a 503.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);
 
+/// These two are the agent's.
+const SAMPLES_PER_PUSH: usize = 200;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
 thread_local! {
     static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
 }
 
 pub fn last_tick() -> i64 {
     Utc::now().timestamp() / INTERVAL_SECONDS * INTERVAL_SECONDS
+}
+
+fn backoff(earlier_refusals: u32, jitter: &mut fastrand::Rng) -> Duration {
+    let half = LONGEST_BACKOFF.min(Duration::from_secs(1 << earlier_refusals.min(8))) / 2;
+    half.max(RETRY_AFTER) + half.mul_f64(jitter.f64())
 }
 
 pub struct Agents {
@@ -91,29 +100,42 @@ impl Agents {
         Ok((newest.into_inner(), times))
     }
 
-    /// Each sample when it is due, with the hosts spread over the interval. Like an agent, a host that is late
-    /// sends all that it has at once. Returns how long after it was due each push's oldest sample was answered.
+    /// Each sample when it is due, with the hosts spread over the interval. Like an agent, a host that is late sends
+    /// all that it has at once, and one that was turned away backs off, and then sends its newest sample first.
+    /// Returns how long after it was due each push's oldest sample was answered.
     async fn send_until(&self, from: i64, is_past: impl Fn(i64) -> bool) -> Result<Vec<Duration>> {
         let (hosts, now_ms) = (self.clients.len() as i64, || Utc::now().timestamp_millis());
         let length = |ms: i64| Duration::from_millis(ms.max(0).cast_unsigned());
-        let of_host = async |host: i64| -> Result<Vec<Duration>> {
-            let (mut from, mut times) = (self.join(host.cast_unsigned(), from).await?, Vec::new());
-            let began_ms = now_ms();
-            let due_ms = |time: i64| time * 1_000 + INTERVAL_SECONDS * 1_000 * host / hosts;
-            while !is_past(from + INTERVAL_SECONDS) {
-                let mut to = from + INTERVAL_SECONDS;
-                let first_due_ms = began_ms.max(due_ms(to));
-                tokio::time::sleep(length(first_due_ms - now_ms())).await;
-                while due_ms(to + INTERVAL_SECONDS) <= now_ms() && !is_past(to + INTERVAL_SECONDS) {
-                    to += INTERVAL_SECONDS;
+        let of_host = async |host: u64| -> Result<Vec<Duration>> {
+            let mut next = self.join(host, from).await? + INTERVAL_SECONDS;
+            let (mut waiting, mut times, mut refusals) = (Vec::new(), Vec::new(), 0);
+            let (began_ms, mut jitter) = (now_ms(), fastrand::Rng::with_seed(host));
+            let offset_ms = INTERVAL_SECONDS * 1_000 * host.cast_signed() / hosts;
+            let due_ms = |end: i64| began_ms.max(end * 1_000 + offset_ms);
+            while !waiting.is_empty() || !is_past(next) {
+                if waiting.is_empty() {
+                    tokio::time::sleep(length(due_ms(next) - now_ms())).await;
                 }
-                self.push(host.cast_unsigned(), Window { from, to }, INTERVAL_SECONDS).await?;
-                times.push(length(now_ms() - first_due_ms));
-                from = to;
+                while waiting.is_empty() || due_ms(next) <= now_ms() && !is_past(next) {
+                    waiting.push(next);
+                    next += INTERVAL_SECONDS;
+                }
+                let most = if refusals > 0 { 1 } else { SAMPLES_PER_PUSH };
+                let first = waiting.len().saturating_sub(most);
+                let body =
+                    self.body_of(host, waiting[first..].iter().copied(), INTERVAL_SECONDS)?;
+                if self.try_push(host, body).await?.is_some() {
+                    times.push(length(now_ms() - due_ms(waiting[first])));
+                    waiting.truncate(first);
+                    refusals = 0;
+                } else {
+                    tokio::time::sleep(backoff(refusals, &mut jitter)).await;
+                    refusals += 1;
+                }
             }
             Ok(times)
         };
-        Ok(try_join_all((0..hosts).map(of_host)).await?.concat())
+        Ok(try_join_all((0..hosts.cast_unsigned()).map(of_host)).await?.concat())
     }
 
     /// Returns the end of the host's last sample.
@@ -131,6 +153,15 @@ impl Agents {
 
     pub fn body(&self, host: u64, window: Window, interval_seconds: i64) -> Result<Vec<u8>> {
         let ends = (window.from..=window.to).step_by(interval_seconds as usize).skip(1);
+        self.body_of(host, ends, interval_seconds)
+    }
+
+    fn body_of(
+        &self,
+        host: u64,
+        ends: impl Iterator<Item = i64>,
+        interval_seconds: i64,
+    ) -> Result<Vec<u8>> {
         let ends = ends.filter(|&end| !self.has_gaps || !fleet::is_silent(host, end));
         let batch = fleet::batch(host, ends.map(|end| (end, interval_seconds as u32)));
         let json = serde_json::to_vec(&batch)?;
