@@ -156,13 +156,13 @@ fn start_background_work(app: &App, tasks: &mut JoinSet<()>) {
     ) {
         tasks.spawn(work(Arc::clone(app)));
     }
-    start(app, tasks, |app| aside::run(async move { rebuild::forever(&app.store).await }));
+    start(app, tasks, |app| aside::run_urgently(async move { rebuild::forever(&app.store).await }));
     start(app, tasks, |app| async move { compaction::forever(&app.store).await });
     start(app, tasks, |app| async move { retention::forever(&app.store).await });
     start(app, tasks, |app| async move { app.scheduler.forever().await });
     start(app, tasks, |app| async move { allocations::retention::forever(&app.store).await });
     start(app, tasks, |app| aside::run(async move { app.advisor().forever().await }));
-    start(app, tasks, |app| async move { what_if::worker::forever(&app.store).await });
+    start(app, tasks, |app| aside::run(async move { what_if::worker::forever(&app.store).await }));
     start(app, tasks, |app| async move { app.courier.forever(&app.store).await });
     start(app, tasks, |app| async move {
         let Store { pool, clock, retention, .. } = &app.store;

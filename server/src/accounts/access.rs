@@ -93,6 +93,9 @@ pub struct Audience {
 }
 
 impl OrganisationId {
+    #[cfg(test)]
+    pub const FIRST: Self = Self(1);
+
     pub fn number(self) -> i32 {
         self.0
     }

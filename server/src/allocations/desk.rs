@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -16,9 +17,9 @@ const MOST_IN_A_PASS: usize = 500;
 const LONGEST_PASS: Duration = Duration::from_secs(30);
 
 /// The task ends when the sender is dropped.
-pub fn open(executor: Executor) -> Sender<Command> {
+pub fn open(executor: Executor, runtime: &Handle) -> Sender<Command> {
     let (sender, receiver) = channel(MOST_WAITING);
-    tokio::spawn(serve(executor, receiver));
+    runtime.spawn(serve(executor, receiver));
     sender
 }
 

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use gpuherd_protocol::scheduling::{Allocation, AllocationList, Request, State as Stage};
 use gpuherd_scheduler::JobId;
 use sqlx::PgPool;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
@@ -35,11 +36,19 @@ pub struct Scheduler {
     desks: Arc<Mutex<HashMap<OrganisationId, Sender<Command>>>>,
     wakes: Arc<Wakes>,
     is_for_clients: bool,
+    /// For the desks, so that one which a query opens does not take on its low priority.
+    runtime: Handle,
 }
 
 impl Scheduler {
     pub fn new(pool: PgPool) -> Self {
-        Self { pool, desks: Arc::default(), wakes: Arc::default(), is_for_clients: true }
+        Self {
+            pool,
+            desks: Arc::default(),
+            wakes: Arc::default(),
+            is_for_clients: true,
+            runtime: Handle::current(),
+        }
     }
 
     /// The same, for the server's own commands. Those are no sign that clients can reach it.
@@ -72,7 +81,7 @@ impl Scheduler {
     }
 
     fn desk(&self, organisation: OrganisationId) -> Sender<Command> {
-        let open = || desk::open(Executor::new(self.pool.clone(), organisation));
+        let open = || desk::open(Executor::new(self.pool.clone(), organisation), &self.runtime);
         self.desks().entry(organisation).or_insert_with(open).clone()
     }
 
@@ -217,4 +226,23 @@ impl Scheduler {
 
 fn missing(id: JobId) -> Error {
     Error::NotFound(format!("id: there is no allocation {id}; list them to find it"))
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::postgres::PgConnectOptions;
+
+    use super::*;
+    use crate::aside;
+
+    #[tokio::test]
+    async fn a_desk_that_a_query_opens_runs_beside_the_pushes() {
+        let empty = tempfile::tempdir().unwrap();
+        let scheduler =
+            Scheduler::new(PgPool::connect_lazy_with(PgConnectOptions::new().socket(&empty)));
+        let tasks = || Handle::current().metrics().num_alive_tasks();
+        let (before, own) = (tasks(), scheduler.clone());
+        aside::run(async move { own.desk(OrganisationId::FIRST) }).await;
+        assert_eq!(tasks(), before + 1);
+    }
 }
