@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use gpuherd_protocol::scheduling::{Quota, Settings, Team};
 use serde::{Deserialize, Serialize};
-use sqlx::PgConnection;
 use sqlx::types::Json;
+use sqlx::{PgConnection, PgPool};
 use utoipa::ToSchema;
 
 use super::nodes::ManagedNode;
@@ -134,6 +134,21 @@ impl SettingsChange {
             require!((least..=most).contains(value), "{name}: is {value}; use {least} to {most}");
         }
         Ok(settings)
+    }
+}
+
+impl Cordon {
+    /// Of the host and of its GPUs, oldest first.
+    pub async fn on_host(
+        pool: &PgPool,
+        organisation: OrganisationId,
+        id: &str,
+    ) -> Result<Vec<Self>> {
+        let query = sqlx::query_scalar::<_, Json<Self>>(
+            "SELECT cordon FROM cordons WHERE organisation_id = $1 AND cordon->>'host_id' = $2 ORDER BY id",
+        );
+        let cordons = query.bind(organisation).bind(id).fetch_all(pool).await?;
+        Ok(cordons.into_iter().map(|own| own.0).collect())
     }
 }
 

@@ -60,6 +60,29 @@ fn quotas_requests_and_cordons_are_managed_from_the_pages() {
     browser.wait_for_texts("#gauges dfn", &["Demand against supply", "Wait time"]);
 }
 
+#[test]
+fn a_cordon_shows_in_the_panels_of_what_it_covers() {
+    let mut server = Server::start(&["serve"]);
+    equip(&server.api, 2, 8);
+    let one_gpu = json!({"host": "gpu-0", "device": "GPU-gpu-0-3", "reason": "<b>fan</b>"});
+    server.api.post("/api/v1/cordons", &one_gpu).json();
+    server.api.post("/api/v1/cordons", &json!({"host": "gpu-1", "drain": true})).json();
+    let browser = first_admin(&mut server);
+    let of_gpu = "GPU 3 has a cordon, and takes no new allocations. Reason: <b>fan</b>";
+    let of_host = "The whole host has a drain, and takes no new allocations.";
+    for (panel, notices) in [
+        ("host:id-gpu-0", &[of_gpu][..]),
+        ("device:GPU-gpu-0-3", &[of_gpu]),
+        ("device:GPU-gpu-0-4", &[]),
+        ("host:id-gpu-1", &[of_host]),
+        ("device:GPU-gpu-1-0", &[of_host]),
+    ] {
+        browser.open(&format!("/fleet?panel={panel}"));
+        browser.wait_for("document.querySelector('#panel-title')");
+        browser.wait_for_texts("#panel .cordon", notices);
+    }
+}
+
 pub fn report_a_cluster(api: &Api) {
     let mut waits = job("<b>tune</b>", "speech", 4, &[]);
     waits["reason"] = "0/1 nodes are available".into();

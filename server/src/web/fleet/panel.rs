@@ -9,6 +9,7 @@ use super::health::{self, Health, WIRING};
 use super::subject::{Subject, describe};
 use crate::accounts::preferences;
 use crate::accounts::sign_ins::Viewer;
+use crate::allocations::Cordon;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::findings::list::FindingQuery;
@@ -86,6 +87,7 @@ pub struct Panel {
     members: Option<Members>,
     timeline: Vec<Lane>,
     health: Health,
+    cordons: Vec<Cordon>,
     xids: Vec<LoggedXid>,
     /// Or why they cannot be listed.
     entities: Option<(Result<WorkloadTable, String>, Link)>,
@@ -187,6 +189,7 @@ impl Builder<'_> {
         Ok(Panel {
             facts,
             health: Health::new(Some(&answer), Some(&status), None, &self.frame.here)?,
+            cordons: self.cordons(Some(&status), None).await?,
             status: Some(status),
             charts: Chart::all(
                 "panel",
@@ -223,6 +226,7 @@ impl Builder<'_> {
         Ok(Panel {
             facts: host.into_iter().chain(facts).collect(),
             health: Health::new(Some(&answer), status.as_ref(), Some(uuid), &self.frame.here)?,
+            cordons: self.cordons(status.as_ref(), Some(uuid)).await?,
             charts: Chart::all(
                 "panel",
                 &self.fleet.trend(window, &self.filter, &DEVICE_GRAPHS).await?,
@@ -246,6 +250,7 @@ impl Builder<'_> {
             problem: Some(sentence(error)),
             findings: self.findings().await?,
             health: Health::new(None, Some(host), only, &self.frame.here)?,
+            cordons: self.cordons(Some(host), only).await?,
             xids: self.xids().await?,
             ..Panel::default()
         })
@@ -314,6 +319,16 @@ impl Builder<'_> {
         let (query, link) =
             (FindingQuery::open(&self.filter, 5), self.subject.narrow(&self.frame.link));
         Shortlist::load(self.app, self.viewer, &query, &link).await.map(Some)
+    }
+
+    /// All on the host, or those that cover `only` one GPU.
+    async fn cordons(&self, host: Option<&HostStatus>, only: Option<&str>) -> Result<Vec<Cordon>> {
+        let Some(status) = host else { return Ok(Vec::new()) };
+        let mut cordons =
+            Cordon::on_host(&self.app.store.pool, self.viewer.organisation, &status.host.id)
+                .await?;
+        cordons.retain(|own| own.device.as_deref().zip(only).is_none_or(|(own, only)| own == only));
+        Ok(cordons)
     }
 
     async fn xids(&self) -> Result<Vec<LoggedXid>> {
