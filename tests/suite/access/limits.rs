@@ -1,5 +1,6 @@
 //! What one organisation may take.
 
+use chrono::{Timelike, Utc};
 use gpuherd_tests::{Server, eventually};
 use serde_json::json;
 
@@ -26,6 +27,11 @@ fn each_refusal_names_its_limit_and_touches_no_other_organisation() {
         batch
     };
 
+    // The count of new tags begins again at midnight.
+    let left_today = 86_400 - Utc::now().num_seconds_from_midnight();
+    if left_today < 30 {
+        std::thread::sleep(std::time::Duration::from_secs(left_today.into()));
+    }
     set("--hosts 2 --new-tags-per-day 6");
     for (host, user) in [("a", "one"), ("b", "two"), ("a", "two")] {
         annex.post(INGEST, &batch(host, user)).json();
