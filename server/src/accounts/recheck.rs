@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use sqlx::PgPool;
 
 use super::access::Credential;
-use super::{Access, sign_ins, tokens};
+use super::{Access, Teams, sign_ins, tokens};
 use crate::error::{Error, Result};
 
 impl Access {
@@ -22,7 +22,12 @@ impl Access {
     }
 
     fn covers(&self, other: &Self) -> bool {
+        let sees_its_teams = match other.visible_teams() {
+            Teams::All => *self.visible_teams() == Teams::All,
+            Teams::Only(teams) => teams.iter().all(|team| self.visible_teams().has(team)),
+        };
         self.organisation == other.organisation
+            && sees_its_teams
             && other.permissions.iter().all(|&permission| self.may(permission))
             && (self.sees_costs() || !other.sees_costs())
     }

@@ -13,12 +13,12 @@ use utoipa::ToSchema;
 
 use super::problem::Problem;
 use super::selection::{self, Asked};
-use crate::accounts::OrganisationId;
+use crate::accounts::Access;
 use crate::allocations::events::{Event, EventQuery};
 use crate::app::App;
 use crate::parameters::not_one_of;
 
-/// The client then reconnects with `Last-Event-ID`, which checks its token again.
+/// The client then reconnects with `Last-Event-ID`.
 const STREAM_LIFE: Duration = Duration::from_secs(300);
 
 #[derive(Serialize, ToSchema)]
@@ -55,7 +55,7 @@ pub async fn list_events(
         limit: selection::limit(&parameters)?,
     };
     if header(ACCEPT.as_str()).is_some_and(|accepted| accepted.contains("text/event-stream")) {
-        return Ok(server_sent(app, asked.organisation, query));
+        return Ok(server_sent(app, Access::clone(&asked), query));
     }
     let events =
         app.scheduler.events(asked.organisation, &query, selection::patience(&parameters)?).await?;
@@ -63,13 +63,15 @@ pub async fn list_events(
     Ok(Json(EventList { events, next }).into_response())
 }
 
-fn server_sent(app: App, organisation: OrganisationId, query: EventQuery) -> Response {
+/// A caller who has lost a right gets no more, and learns why on reconnecting.
+fn server_sent(app: App, access: Access, query: EventQuery) -> Response {
     let end = Instant::now() + STREAM_LIFE;
-    let pages = stream::unfold((app, query), move |(app, query)| async move {
+    let pages = stream::unfold((app, access, query), move |(app, access, query)| async move {
         let left = end.checked_duration_since(Instant::now())?;
-        let events = app.scheduler.events(organisation, &query, left).await.ok()?;
+        let events = app.scheduler.events(access.organisation, &query, left).await.ok()?;
         let after = Some(events.last()?.id);
-        Some((stream::iter(events), (app, EventQuery { after, ..query })))
+        access.recheck(&app.store.pool, app.store.clock.now()).await.ok()?;
+        Some((stream::iter(events), (app, access, EventQuery { after, ..query })))
     });
     let framed = |event: Event| sse::Event::default().id(event.id.to_string()).json_data(event);
     Sse::new(pages.flatten().map(framed)).keep_alive(KeepAlive::default()).into_response()

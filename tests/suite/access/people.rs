@@ -1,10 +1,13 @@
 //! Invitations, roles, sign-ins, passwords and personal tokens.
 
+use std::io::{BufRead, BufReader};
+
 use chrono::{TimeDelta, Utc};
 use gpuherd::accounts::setup;
 use gpuherd::accounts::sign_ins::{self, Origin, Proof};
 use gpuherd::accounts::users::{self, Credentials};
 use gpuherd_tests::{EMAIL, PASSWORD, Server, Visitor};
+use reqwest::Method;
 use serde_json::json;
 
 use super::{TOKENS, another_organisation, member, secret_on, token};
@@ -98,6 +101,33 @@ fn a_personal_token_never_outranks_its_member() {
     own.get("/api/v1/pools").assert_problem(401, &["revoked"]);
     assert_eq!(person.open("/").header("location"), "/welcome");
     assert!(person.open("/welcome").text.contains("in no organisation"));
+}
+
+#[test]
+fn a_stream_sends_nothing_more_once_its_token_or_its_team_is_lost() {
+    let server = Server::start(&["serve"]);
+    let api = &server.api;
+    equip(api, 1, 8);
+    let mut person = member(&server, api, "user-1@example.com", "member", &["owner"]);
+    let form = [("name", "mine"), ("schedule", "on"), ("team", "owner"), ("days", "7")];
+    let personal = api.with_token(Some(&secret_on(&person.submit("/settings/tokens", &form).text)));
+    let [kept, revoked] = [(); 2].map(|()| token(api, json!({"scopes": ["read"]})));
+    let first = ask(api, "owner", "auto", 1, json!({}))["id"].as_str().unwrap().to_owned();
+    let streams = [kept, revoked, personal].map(|caller| {
+        let request = caller.request(Method::GET, "/api/v1/scheduler/events");
+        let stream = request.header("accept", "text/event-stream").send().unwrap();
+        let mut lines = BufReader::new(stream).lines().map(Result::unwrap);
+        assert!(lines.any(|line| line.contains("\"started\"")));
+        lines
+    });
+
+    let newest = api.get(TOKENS).json()["tokens"][0]["id"].clone();
+    assert_eq!(api.delete(&format!("{TOKENS}/{newest}")).status, 204);
+    let path = format!("{MEMBERS}/{}", api.get(MEMBERS).json()["members"][0]["id"]);
+    api.put(&path, &json!({"role": "member", "teams": ["guest"]})).json();
+    api.delete(&format!("{ALLOCATIONS}/{first}")).json();
+    let hears = streams.map(|mut lines| lines.any(|line| line.contains("\"ended\"")));
+    assert_eq!(hears, [true, false, false]);
 }
 
 #[test]
