@@ -138,14 +138,19 @@ impl SettingsChange {
 }
 
 impl Cordon {
-    /// Of the host and of its GPUs, oldest first.
+    /// Of the host, of its GPUs and of the node that a connector knows it as, oldest first.
     pub async fn on_host(
         pool: &PgPool,
         organisation: OrganisationId,
         id: &str,
     ) -> Result<Vec<Self>> {
         let query = sqlx::query_scalar::<_, Json<Self>>(
-            "SELECT cordon FROM cordons WHERE organisation_id = $1 AND cordon->>'host_id' = $2 ORDER BY id",
+            "SELECT cordon FROM cordons WHERE organisation_id = $1 AND (
+                 cordon ->> 'host_id' = $2 OR cordon ->> 'host_id' IN (
+                     SELECT cluster || '/' || (node ->> 'name')
+                     FROM managed_nodes, jsonb_array_elements(nodes) AS node
+                     WHERE organisation_id = $1 AND node ->> 'agent' = $2))
+             ORDER BY id",
         );
         let cordons = query.bind(organisation).bind(id).fetch_all(pool).await?;
         Ok(cordons.into_iter().map(|own| own.0).collect())

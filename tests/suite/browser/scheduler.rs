@@ -63,7 +63,9 @@ fn quotas_requests_and_cordons_are_managed_from_the_pages() {
 #[test]
 fn a_cordon_shows_in_the_panels_of_what_it_covers() {
     let mut server = Server::start(&["serve"]);
-    equip(&server.api, 2, 8);
+    equip(&server.api, 3, 8);
+    server.api.put("/api/v1/clusters/east", &report(&[node("gpu-2", 8)], &[], &[])).json();
+    server.api.post("/api/v1/cordons", &json!({"host": "east/gpu-2", "drain": true})).json();
     let one_gpu = json!({"host": "gpu-0", "device": "GPU-gpu-0-3", "reason": "<b>fan</b>"});
     server.api.post("/api/v1/cordons", &one_gpu).json();
     server.api.post("/api/v1/cordons", &json!({"host": "gpu-1", "drain": true})).json();
@@ -76,6 +78,7 @@ fn a_cordon_shows_in_the_panels_of_what_it_covers() {
         ("device:GPU-gpu-0-4", &[]),
         ("host:id-gpu-1", &[of_host]),
         ("device:GPU-gpu-1-0", &[of_host]),
+        ("host:id-gpu-2", &[of_host]),
     ] {
         browser.open(&format!("/fleet?panel={panel}"));
         browser.wait_for("document.querySelector('#panel-title')");
