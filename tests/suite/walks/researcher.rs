@@ -46,4 +46,17 @@ fn one_search_says_why_a_job_waits_why_another_is_slow_and_leads_to_sharing() {
     let advisor = word(&job, "/workloads/sharing?").replace("&#38;", "&");
     let advice = researcher.open(&format!("{advisor}&busy1=20&dram1=5&gib1=4")).text;
     assert_says(&advice, &["Likely safe"]);
+
+    let mut light = idle_batch("other", &times);
+    light["workloads"] = json!([{"id": "job-2", "kind": "pod", "name": "serve-0"}]);
+    light["devices"][0]["memory_total_bytes"] = json!(80_u64 << 30);
+    for sample in light["samples"].as_array_mut().unwrap() {
+        sample["devices"][0]["holders"][0]["workload"] = "job-2".into();
+        sample["devices"][0]["metrics"] = starved["samples"][0]["devices"][0]["metrics"].clone();
+    }
+    api.post(INGEST, &light).json();
+    let advice =
+        eventually(|| researcher.open(&advisor).text, |page| page.contains("It could share now"));
+    let (_, partners) = advice.split_once("on one GPU with <a").unwrap();
+    assert!(partners.split_once("</p>").unwrap().0.contains(">serve-0</a>, by time-slicing"));
 }

@@ -12,7 +12,7 @@ use crate::parameters::Parameters;
 use crate::sharing::advice::Advice;
 use crate::sharing::pressure::ProfileView;
 use crate::sharing::profiles::{self, Listing};
-use crate::sharing::proposals::{self, Proposal};
+use crate::sharing::proposals::{self, Member, Proposal};
 use crate::sharing::question::{self, Neighbour, Question};
 use crate::web::link::{Link, SHARING, WORKLOADS};
 use crate::web::page::{PageResult, render, sentence};
@@ -132,6 +132,20 @@ impl AdvisorPage {
             Some(row) => self.link.with(&format!("who{row}"), &profile.name),
             None => links::to_advisor(&profile.model).and("who0", &profile.name),
         }
+    }
+
+    /// If the question names one workload alone: the proposal that has it, and the others in that.
+    fn partners(&self) -> Option<(&Proposal, Vec<&Member>)> {
+        let [row] = &self.filled[..] else { return None };
+        let who = self.typed("who", row);
+        let is_it =
+            |own: &Member| who.parse().map_or(own.profile == who, |n: i64| own.workload == n);
+        let mut of_its_model = self.proposals.iter().filter(|own| own.model == self.get("model"));
+        of_its_model.find_map(|proposal| {
+            let mut others = Vec::from_iter(&proposal.members);
+            others.remove(proposal.members.iter().position(is_it)?);
+            Some((proposal, others))
+        })
     }
 
     fn checking(proposal: &Proposal) -> Link {
