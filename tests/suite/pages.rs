@@ -47,6 +47,34 @@ fn an_empty_fleet_gives_a_command_and_moves_on_when_the_host_reports() {
 }
 
 #[test]
+fn a_small_form_that_is_refused_keeps_what_was_typed() {
+    let mut server = Server::start(&["serve"]);
+    let mut admin = Visitor::first_admin(&mut server);
+    server.api.post(INGEST, &idle_batch("gpu-01", &hour_from(past_hour()))).json();
+    let prices =
+        eventually(|| admin.open("/settings/prices").text, |page| page.contains("\"gap\""));
+    let gap = prices.split("name=\"gap\" value=\"").nth(1).unwrap().split('"').next().unwrap();
+    let id = server.api.get("/api/v1/members").json()["members"][0]["id"].to_string();
+    let long = "n".repeat(2_000);
+    for (path, others, typed) in [
+        ("/organisations", &[][..], ("organisation", &*long)),
+        ("/settings/members/change", &[("id", &*id), ("role", "member")], ("teams", "vision")),
+        (
+            "/settings/prices",
+            &[("form", "gap"), ("gap", gap), ("model", H100)],
+            ("per_gpu_hour", "1e30"),
+        ),
+    ] {
+        let reply = admin.submit(path, &[others, &[typed]].concat());
+        let shown = reply.text.matches(&format!("value=\"{}\"", typed.1)).count();
+        assert_eq!((reply.status, shown), (422, 1), "{path}");
+    }
+    let in_a_search = [("id", &*id), ("role", "admin"), ("q", "adm")];
+    let saved = admin.submit("/settings/members/change", &in_a_search);
+    assert_eq!(saved.header("location"), "/settings/members?q=adm");
+}
+
+#[test]
 fn names_and_tags_stay_text() {
     const MARKUP: &str = r#""'><script>alert(1)</script>"#;
     let mut server = Server::start(&["serve"]);

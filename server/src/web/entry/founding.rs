@@ -29,6 +29,14 @@ struct WelcomePage {
     single_sign_on: Option<Link>,
 }
 
+/// For a name that was refused, on whichever page it was typed.
+#[derive(Template)]
+#[template(path = "entry/new_organisation.html")]
+struct NewOrganisationPage {
+    name: String,
+    refusal: Option<String>,
+}
+
 pub fn may_found(app: &App, person: &Person) -> bool {
     person.user.is_some() && (app.open_sign_up || person.is_operator())
 }
@@ -107,7 +115,12 @@ pub(super) async fn found(
     require(may_found(&app, &person))?;
     let (pool, user) = (&app.store.pool, person.user_id().unwrap_or_default());
     let db = pool.begin().await.map_err(Error::from)?;
-    let organisation = setup::found(db, &form.organisation, user, app.store.clock.now()).await?;
-    person.switch(pool, organisation.number().into()).await?;
-    Ok(Redirect::to("/").into_response())
+    let name = form.organisation;
+    match setup::found(db, &name, user, app.store.clock.now()).await {
+        Ok(organisation) => {
+            person.switch(pool, organisation.number().into()).await?;
+            Ok(Redirect::to("/").into_response())
+        }
+        Err(error) => render_refusal(error, |why| NewOrganisationPage { name, refusal: Some(why) }),
+    }
 }

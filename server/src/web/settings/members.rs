@@ -17,6 +17,9 @@ use crate::web::session::Admin;
 
 pub const PATH: &str = "/settings/members";
 
+/// The fields that say which members are listed.
+const PLACE: [&str; 2] = ["q", "cursor"];
+
 #[derive(Template)]
 #[template(path = "settings/members.html")]
 struct MembersPage {
@@ -29,9 +32,20 @@ struct MembersPage {
     refusal: Option<String>,
 }
 
+impl MembersPage {
+    /// What was typed into a member's row, or with no member into the invitation. Otherwise what is set.
+    fn typed(&self, member: Option<i64>, name: &str, set: &str) -> String {
+        if self.form.id().ok() == member { self.form.or(name, set) } else { set.to_owned() }
+    }
+
+    /// This page of this search.
+    fn here(&self) -> Link {
+        self.form.link(PATH, &PLACE)
+    }
+}
+
 async fn page(app: &App, viewer: Viewer, form: Fields) -> Result<MembersPage> {
-    let (pool, [search, cursor]) =
-        (&app.store.pool, ["q", "cursor"].map(|name| storable(form.get(name))));
+    let (pool, [search, cursor]) = (&app.store.pool, PLACE.map(|name| storable(form.get(name))));
     let list = members::page(pool, viewer.organisation, &search, &cursor, 100).await?;
     Ok(MembersPage {
         next: list.next.as_ref().map(|cursor| form.link(PATH, &["q"]).and("cursor", cursor)),
@@ -71,7 +85,9 @@ pub async fn invite(
 }
 
 async fn conclude(app: &App, viewer: Viewer, form: Fields, outcome: Result<()>) -> PageResult {
-    let Err(error) = outcome else { return Ok(Redirect::to(PATH).into_response()) };
+    let Err(error) = outcome else {
+        return Ok(Redirect::to(&form.link(PATH, &PLACE).to_string()).into_response());
+    };
     let page = page(app, viewer, form).await?;
     render_refusal(error, |why| MembersPage { refusal: Some(why), ..page })
 }
@@ -83,7 +99,7 @@ pub async fn change(
 ) -> PageResult {
     let changed =
         members::change(&app.store.pool, &viewer, form.id()?, super::standing(&form)?).await;
-    conclude(&app, viewer, Fields::default(), changed.map(drop)).await
+    conclude(&app, viewer, form, changed.map(drop)).await
 }
 
 pub async fn remove(
