@@ -50,8 +50,14 @@ pub fn not_found() -> PageError {
     PageError(Error::NotFound("there is no page at this address".into()))
 }
 
+/// An error begins with the API's name for its field, which a page spells as words.
 pub fn sentence(error: &Error) -> String {
-    format::capitalised(&format!("{error}."))
+    let text = format!("{error}.");
+    let is_a_name = |own: &str| own.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'));
+    format::capitalised(&match text.split_once(": ").filter(|(field, _)| is_a_name(field)) {
+        Some((field, rest)) => format!("{}: {rest}", field.replace('_', " ").replace("gpu", "GPU")),
+        None => text,
+    })
 }
 
 impl From<Error> for PageError {
@@ -111,5 +117,17 @@ impl RowForm {
     pub async fn done(self, app: &App, viewer: &Viewer, action: &str, list: &str) -> PageResult {
         app.audit(viewer, action, &json!({"id": self.id})).await;
         Ok(Redirect::to(list).into_response())
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn only_a_leading_fields_name_is_spelled_as_words() {
+    for (error, expected) in [
+        ("per_gpu_hour: is too high", "Per GPU hour: is too high."),
+        ("gpus_per_host: of my_team is 0", "GPUs per host: of my_team is 0."),
+        ("team my_team: has no quota", "Team my_team: has no quota."),
+    ] {
+        assert_eq!(sentence(&Error::Invalid(error.into())), expected);
     }
 }

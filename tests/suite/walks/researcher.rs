@@ -59,4 +59,8 @@ fn one_search_says_why_a_job_waits_why_another_is_slow_and_leads_to_sharing() {
         eventually(|| researcher.open(&advisor).text, |page| page.contains("It could share now"));
     let (_, partners) = advice.split_once("on one GPU with <a").unwrap();
     assert!(partners.split_once("</p>").unwrap().0.contains(">serve-0</a>, by time-slicing"));
+    for stricter in ["critical0=on", "budget=1"] {
+        let advice = researcher.open(&format!("{advisor}&{stricter}")).text;
+        assert_says(&advice, &["Give one more workload"]);
+    }
 }

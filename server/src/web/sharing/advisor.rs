@@ -137,6 +137,11 @@ impl AdvisorPage {
     /// If the question names one workload alone: the proposal that has it, and the others in that.
     fn partners(&self) -> Option<(&Proposal, Vec<&Member>)> {
         let [row] = &self.filled[..] else { return None };
+        // A proposal knows nothing of a budget or of figures that were typed.
+        let terms = FIELDS[1..].iter().map(|field| self.typed(field, row));
+        if terms.chain([self.get("budget"), self.get("gib")]).any(|text| !text.is_empty()) {
+            return None;
+        }
         let who = self.typed("who", row);
         let is_it =
             |own: &Member| who.parse().map_or(own.profile == who, |n: i64| own.workload == n);
