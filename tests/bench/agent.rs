@@ -14,6 +14,8 @@ const CPU_SPAN: Duration = Duration::from_secs(120);
 const SOAK_SAMPLES: i64 = 100_000;
 /// By then every cache and buffer has reached its size.
 const WARM_SAMPLES: i64 = 10_000;
+/// A few samples at the true pace.
+const SETTLING: Duration = Duration::from_secs(5);
 /// Shared pages count by how many processes map them, which moves the sum by about this.
 const NOISE_MEGABYTES: f64 = 0.25;
 
@@ -49,31 +51,38 @@ pub fn measure(report: &mut Report) -> Result<()> {
     soak(&server, &authority, report)
 }
 
-/// Samples of 1 s, on a clock that starts in the past and skips every sleep. Jobs come and go.
+/// Samples of 1 s, on a clock that starts in the past and skips every sleep. Jobs come and go. At that pace
+/// there is always a backlog, whose pushes take megabytes, so the clock slows down for each reading.
 fn soak(server: &Server, authority: &str, report: &mut Report) -> Result<()> {
     let agent = Agent::new("");
     agent.crowd(0);
     let behind_seconds = 2 * SOAK_SAMPLES;
     let mut command = agent.with_clock("run", -behind_seconds);
     command.args(["--server", &server.url, authority, "--metrics-listen=127.0.0.1:0"]);
-    command.env("GPUHERD_TEST_CLOCK_HURRIES", "1").env("GPUHERD_TOKEN", server.new_agent_token());
-    let mut running = Running::start(&mut command);
-    let (mut round, mut sizes, mut stored) = (0, Vec::new(), 0);
-    while stored < SOAK_SAMPLES {
+    command.env("GPUHERD_TEST_CLOCK_HURRY_FILE", agent.path("hurry"));
+    let mut running = Running::start(command.env("GPUHERD_TOKEN", server.new_agent_token()));
+    let (mut round, mut sizes) = (0, Vec::new());
+    let mut wait_a_round = |running: &mut Running| {
         sleep(Duration::from_secs(1));
         ensure!(running.is_alive() && round < 3_600, "the agent stopped delivering");
         round += 1;
         agent.crowd(round);
-        stored = server.stored_samples() as i64;
-        if stored >= WARM_SAMPLES {
-            sizes.push(pss_megabytes(&running)?);
+        Ok(())
+    };
+    for samples in (WARM_SAMPLES..=SOAK_SAMPLES).step_by(WARM_SAMPLES as usize) {
+        let hurry_file = agent.write("hurry", "");
+        while ((server.stored_samples() + agent.spooled_bytes().len()) as i64) < samples {
+            wait_a_round(&mut running)?;
         }
+        fs::remove_file(hurry_file)?;
+        while agent.spooled_bytes().len() > 1 {
+            wait_a_round(&mut running)?;
+        }
+        sleep(SETTLING);
+        sizes.push(pss_megabytes(&running)?);
     }
-    // A push in flight takes more for a moment, so each tenth of the run is judged by its least.
-    let tenths = sizes.chunks(sizes.len().div_ceil(10));
-    let floors = Vec::from_iter(tenths.map(|part| part.iter().copied().fold(f64::MAX, f64::min)));
-    println!("  By tenths, MB: {floors:.2?}");
-    let (early, late) = (floors[0], floors[floors.len() - 1]);
+    println!("  By tenths, MB: {sizes:.2?}");
+    let (early, late) = (sizes[0], sizes[sizes.len() - 1]);
     report.line("Processes that came and went", f64::from(round * 8), "", None);
     report.line(&format!("Memory after {WARM_SAMPLES} samples"), early, "MB", None);
     report.line(&format!("Growth until {SOAK_SAMPLES}"), late - early, "MB", Some(NOISE_MEGABYTES));

@@ -1,10 +1,12 @@
 //! With `LD_PRELOAD`, gives a shipped program another clock.
 //!
-//! `GPUHERD_TEST_CLOCK_AHEAD_SECONDS` sets its wall clock wrong. With `GPUHERD_TEST_CLOCK_HURRIES`,
-//! a sleep returns at once and the clock jumps by its length, so that a day's samples take minutes.
+//! `GPUHERD_TEST_CLOCK_AHEAD_SECONDS` sets its wall clock wrong. While the file
+//! `GPUHERD_TEST_CLOCK_HURRY_FILE` exists, a sleep returns at once and the clock jumps by its length,
+//! so that a day's samples take minutes.
 #![allow(unsafe_code)]
 
 use std::env;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -19,8 +21,9 @@ static AHEAD_SECONDS: LazyLock<i64> = LazyLock::new(|| {
         .unwrap_or(0)
 });
 /// Not in the process that reads NVML, which has a clock of its own and whose sleeps stand for waits.
-static HURRIES: LazyLock<bool> = LazyLock::new(|| {
-    env::var_os("GPUHERD_TEST_CLOCK_HURRIES").is_some() && env::args().any(|word| word == "run")
+static HURRY_FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let path = env::var_os("GPUHERD_TEST_CLOCK_HURRY_FILE")?;
+    env::args().any(|word| word == "run").then(|| path.into())
 });
 static SKIPPED_NANOS: AtomicI64 = AtomicI64::new(0);
 
@@ -49,7 +52,7 @@ extern "C" fn clock_nanosleep(
     length: &timespec,
     left: *mut timespec,
 ) -> c_int {
-    if *HURRIES && flags == 0 {
+    if flags == 0 && HURRY_FILE.as_ref().is_some_and(|path| path.exists()) {
         SKIPPED_NANOS.fetch_add(length.tv_sec * NANOS + length.tv_nsec, Ordering::Relaxed);
         return 0;
     }
